@@ -1,0 +1,76 @@
+"""Bounds-checked reading of one flatbuffer table. The generated accessors check nothing and are ten times slower."""
+
+from __future__ import annotations
+
+import struct
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from padconv.formats.tflite_schema import layout
+from padconv.schemas.graph import Array
+
+_CODES = {"bool": "?", "int8": "b", "uint8": "B", "int16": "h", "int32": "i", "uint32": "I", "uint64": "Q"}
+_CODES |= {"int64": "q", "float32": "f", "offset": "I"}
+_UNPACK = {kind: struct.Struct("<" + code).unpack_from for kind, code in _CODES.items()}
+_U32, _I32, _I16 = _UNPACK["uint32"], _UNPACK["int32"], _UNPACK["int16"]
+
+
+@cache
+def _vtable_reader(count: int) -> Any:
+    return struct.Struct(f"<{count}H").unpack_from
+
+
+class Table:
+    """Reading past the end raises `struct.error` or `ValueError`."""
+
+    __slots__ = ("_fields", "_known", "_offsets", "data", "position")
+
+    def __init__(self, data: memoryview, position: int, kind: str) -> None:
+        self.data, self.position = data, position
+        self._known, self._fields = layout(kind)
+        vtable = position - _I32(data, position)[0]
+        size = _I16(data, vtable)[0] if vtable >= 0 else 0
+        if not 4 <= size <= 512:
+            raise ValueError(f"a {kind} table is damaged")
+        self._offsets: tuple[int, ...] = _vtable_reader(size // 2 - 2)(data, vtable + 4)
+
+    def position_of(self, name: str) -> int:
+        slot = self._fields[name].slot
+        offset = self._offsets[slot] if slot < len(self._offsets) else 0
+        return offset and self.position + offset
+
+    def _follow(self, name: str) -> int:
+        at = self.position_of(name)
+        return at and at + int(_U32(self.data, at)[0])
+
+    def newer_slots(self) -> list[int]:
+        """The slots in use that our schema does not know."""
+        return [slot for slot in range(self._known, len(self._offsets)) if self._offsets[slot]]
+
+    def scalar(self, name: str) -> Any:
+        at, field = self.position_of(name), self._fields[name]
+        return _UNPACK[field.kind](self.data, at)[0] if at else field.default
+
+    def has(self, name: str) -> bool:
+        return bool(self.position_of(name))
+
+    def array(self, name: str, dtype: Any) -> Array:
+        at = self._follow(name)
+        return np.frombuffer(self.data, dtype, _U32(self.data, at)[0], at + 4) if at else np.zeros(0, dtype)
+
+    def ints(self, name: str) -> list[int]:
+        return list(self.array(name, np.int32).tolist()) if self.position_of(name) else []
+
+    def text(self, name: str) -> str:
+        return self.array(name, np.uint8).tobytes().decode(errors="replace") if self.position_of(name) else ""
+
+    def table(self, name: str, kind: str) -> Table | None:
+        at = self._follow(name)
+        return Table(self.data, at, kind) if at else None
+
+    def tables(self, name: str, kind: str) -> list[Table]:
+        start = self._follow(name) + 4
+        offsets = self.array(name, np.uint32).tolist()
+        return [Table(self.data, start + 4 * index + offset, kind) for index, offset in enumerate(offsets)]

@@ -1,0 +1,86 @@
+"""Tell what a file is from its content, and say what to do with one that is no model."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from pathlib import Path
+from typing import Literal
+
+from padconv.formats import archive
+from padconv.schemas.errors import InvalidInputError
+
+Kind = Literal["tflite", "onnx", "gzip", "bundle"]
+
+_KERAS = "this is a Keras file; convert it with tf.lite.TFLiteConverter first"
+_PYTORCH = "this is a PyTorch or pickle file; export it with torch.onnx.export first"
+_SAVED_MODEL = "this is a TensorFlow SavedModel; convert it with tf.lite.TFLiteConverter first"
+# The tags that a ModelProto can begin with: ir_version, or another of its fields if a writer left that out.
+_ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
+
+
+def mapped(path: Path) -> memoryview:
+    """The bytes of a regular file, read-only and not yet in memory."""
+    try:
+        if path.is_dir():
+            saved_model = (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists()
+            raise InvalidInputError(_SAVED_MODEL if saved_model else "this is a folder; name a model file inside it")
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InvalidInputError("this is not a regular file; save the model to one first")
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                raise InvalidInputError("the file is empty; copy or export the model again")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except FileNotFoundError as error:
+        raise InvalidInputError("no such file; check the path") from error
+    except OSError as error:
+        raise InvalidInputError(f"cannot read the file ({error.strerror}); check the path and permissions") from error
+
+
+def kind_of_start(start: bytes) -> Kind | None:
+    if start[4:8] == b"TFL3":
+        return "tflite"
+    if start[:2] == b"\x1f\x8b":
+        return "gzip"
+    # MediaPipe aligns a bundle's members by putting a few zero bytes first.
+    return "bundle" if start.lstrip(b"\0")[:4] == b"PK\x03\x04" else None
+
+
+def kind_of(data: memoryview) -> Kind:
+    start = bytes(data[:1024])
+    kind = kind_of_start(start)
+    if kind == "bundle":
+        names = archive.member_names(data)
+        if any(name.endswith("data.pkl") for name in names):
+            raise InvalidInputError(_PYTORCH)
+        if "config.json" in names and any(name.startswith("model.weights") for name in names):
+            raise InvalidInputError(_KERAS)
+        if any(name.endswith("saved_model.pb") for name in names):
+            raise InvalidInputError(_SAVED_MODEL)
+    if kind:
+        return kind
+    if cause := _other(start):
+        raise InvalidInputError(cause)
+    if start[0] in _ONNX_TAGS:
+        return "onnx"
+    raise InvalidInputError("this is neither a TFLite nor an ONNX model; check that it is the right file, and whole")
+
+
+def _other(start: bytes) -> str | None:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; run 'git lfs pull'"
+    if text.startswith(b"<") and any(tag in text for tag in (b"<html", b"<!doctype", b"<?xml", b"<head", b"<body")):
+        return "this is a web page, not the model; download the raw file"
+    if start.startswith(b"\x89HDF"):
+        return _KERAS
+    if start[0] == 0x80 and start[1:2] in b"\x02\x03\x04\x05":
+        return _PYTORCH
+    if start[8:10] == b'{"':
+        return "this is a safetensors file, which holds weights but no graph; export the model to ONNX first"
+    if start[4:8] == b"ORTM":
+        return "this is ONNX Runtime's own .ort format; use the .onnx file that it was made from"
+    if start.startswith(b"\x08\x01\x12") and (b"serve" in start or b"\x0a\x06output" in start or b"dtype" in start):
+        return _SAVED_MODEL
+    return None

@@ -1,0 +1,104 @@
+"""What the `tflite` package's generated code says about the schema, as tables."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+
+from padconv.schemas.graph import OPAQUE, DType
+
+
+def _enum(holder: type) -> dict[int, str]:
+    return {value: name for name, value in vars(holder).items() if isinstance(value, int) and name[0] != "_"}
+
+
+OPERATORS = _enum(tflite.BuiltinOperator)
+OPTIONS = _enum(tflite.BuiltinOptions)
+TYPE_NAMES = _enum(tflite.TensorType)
+CUSTOM_PREFIX = "CUSTOM:"
+INT4 = tflite.TensorType.INT4
+RESOURCE: DType = np.dtype("V4")
+SUBGRAPH_OPTIONS = ("then", "else", "cond", "body", "init")
+
+_OPTION_VECTORS = {"new_shape": np.int32, "squeeze_dims": np.int32, "boundaries": np.float32}
+_OPTION_STRINGS = ("container", "shared_name")
+_SHARED_OPTIONS = {
+    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": "Pool2D",
+    "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": "Reducer",
+    "MAXIMUM MINIMUM": "MaximumMinimum",
+    "L2_NORMALIZATION": "L2Norm",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
+    "CONV_3D_TRANSPOSE": "Conv3D",
+    "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL": "Random",
+}
+
+
+@cache
+def dtype_of(code: int) -> DType:
+    name = TYPE_NAMES[code].lower()
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    special: dict[str, DType] = {"int4": np.dtype(np.int8), "resource": RESOURCE, "string": OPAQUE, "variant": OPAQUE}
+    return special[name] if name in special else np.dtype(name)
+
+
+@cache
+def type_code(dtype: DType) -> int | None:
+    code: int | None = getattr(tflite.TensorType, "RESOURCE" if dtype == RESOURCE else dtype.name.upper(), None)
+    return code
+
+
+@cache
+def options_table(op: str) -> str | None:
+    """The name of the options table that goes with an operator."""
+    stem = next((table for ops, table in _SHARED_OPTIONS.items() if op in ops.split()), op.replace("_", ""))
+    return next((name for name in OPTIONS.values() if name.lower() == f"{stem}options".lower()), None)
+
+
+@dataclass(frozen=True)
+class Field:
+    slot: int
+    kind: str  # a NumPy type's name, or "offset"
+    default: Any
+
+
+class _Recorder:
+    """Stands in for a flatbuffer builder, to learn which slot and type each generated function writes."""
+
+    slots = 0
+    field = Field(0, "", 0)
+
+    def StartObject(self, slots: int) -> None:
+        self.slots = slots
+
+    def __getattr__(self, method: str) -> Any:
+        def record(slot: int, _: Any, default: Any) -> None:
+            kind = method.removeprefix("Prepend").removesuffix("Slot").lower()
+            self.field = Field(slot, "offset" if kind == "uoffsettrelative" else kind, default)
+
+        return record
+
+
+@cache
+def layout(table: str) -> tuple[int, dict[str, Field]]:
+    """How many slots a table has in our schema, and its fields by their snake-case names."""
+    recorder, fields = _Recorder(), {}
+    getattr(tflite, f"{table}Start")(recorder)
+    for name, function in getattr(tflite, f"{table}Start").__globals__.items():
+        if name.startswith(f"{table}Add"):
+            function(recorder, 0)
+            key = re.sub(r"(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()
+            fields[key] = recorder.field
+    return recorder.slots, fields
+
+
+def option_vector_type(name: str) -> Any:
+    """The element type of an option that is a vector; `str` for text; None for one that padconv cannot hold."""
+    return str if name in _OPTION_STRINGS else _OPTION_VECTORS.get(name)

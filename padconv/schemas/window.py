@@ -1,0 +1,183 @@
+"""The implicit padding of convolutions, transposed convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import Dim
+
+Rule: TypeAlias = Literal["explicit", "same_upper", "same_lower"]
+# An int, or a run-time size that has an int's arithmetic and an `at_least` method.
+Number: TypeAlias = Any
+
+
+def at_least(value: Number, floor: int) -> Number:
+    return max(value, floor) if isinstance(value, int) else value.at_least(floor)
+
+
+@dataclass(frozen=True)
+class WindowPadding:
+    """A sliding window over the spatial axes, and the cells that it sees beyond the input.
+
+    In a transposed convolution, `pads` crop the full result, and a negative amount extends it with zeros.
+    """
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[tuple[int, int], ...]
+    rule: Rule = "explicit"
+    ceil: bool = False
+
+    def __post_init__(self) -> None:
+        if not len(self.kernel) == len(self.strides) == len(self.dilations) == len(self.pads):
+            raise InvalidInputError("kernel, strides, dilations and pads cover different numbers of axes")
+        if min(*self.kernel, *self.strides, *self.dilations) < 1:
+            raise InvalidInputError("kernel sizes, strides and dilations must be positive")
+
+    @classmethod
+    def from_tflite(
+        cls, same: bool, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] = ()
+    ) -> WindowPadding:
+        rank = len(kernel)
+        rule: Rule = "same_upper" if same else "explicit"
+        return cls(tuple(kernel), tuple(strides), tuple(dilations or [1] * rank), ((0, 0),) * rank, rule)
+
+    @classmethod
+    def from_onnx(cls, kernel: Sequence[int], attrs: Mapping[str, Any]) -> WindowPadding:
+        rank, auto = len(kernel), attrs.get("auto_pad") or "NOTSET"
+        rules: dict[str, Rule] = {"NOTSET": "explicit", "VALID": "explicit"}
+        rules |= {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
+        if auto not in rules:
+            raise InvalidInputError(f"unknown auto_pad '{auto}'")
+        flat = attrs.get("pads") or [0] * 2 * rank
+        if len(flat) != 2 * rank:
+            raise InvalidInputError(f"pads has {len(flat)} values, but {rank} spatial axes need {2 * rank}")
+        if min(flat) < 0:
+            raise InvalidInputError(f"axis {flat.index(min(flat)) % rank + 2} has a negative window pad")
+        pads = tuple(zip(flat[:rank], flat[rank:])) if auto == "NOTSET" else ((0, 0),) * rank
+        strides, dilations = (tuple(attrs.get(key) or [1] * rank) for key in ("strides", "dilations"))
+        ceil = bool(attrs.get("ceil_mode")) and rules[auto] == "explicit"
+        return cls(tuple(kernel), strides, dilations, pads, rules[auto], ceil)
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def padded(self) -> bool:
+        return self.rule != "explicit" or self.ceil or any(a or b for a, b in self.pads)
+
+    def extent(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def onnx_pads(self) -> list[int]:
+        return [a for a, _ in self.pads] + [b for _, b in self.pads]
+
+    def with_pads(self, pads: Sequence[tuple[int, int]] | None = None) -> WindowPadding:
+        """The same window with these explicit pads, or with none."""
+        return replace(self, pads=tuple(pads or [(0, 0)] * self.rank), rule="explicit", ceil=False)
+
+    def with_leading_axis(self) -> WindowPadding:
+        one = {key: (1, *getattr(self, key)) for key in ("kernel", "strides", "dilations")}
+        return WindowPadding(**one, pads=((0, 0), *self.pads), rule=self.rule, ceil=self.ceil)
+
+    def amounts(self, axis: int, n: Number) -> tuple[Number, Number]:
+        """The cells before and after an axis of length `n`, without what `ceil` adds."""
+        if self.rule == "explicit":
+            return self.pads[axis]
+        stride, extent = self.strides[axis], self.extent(axis)
+        if stride == 1 or extent == 1:
+            return self._split(extent - 1)
+        return self._split(at_least(extent - 1 - (n + stride - 1) % stride, 0))
+
+    def _split(self, total: Number) -> tuple[Number, Number]:
+        half = total // 2
+        return (total - half, half) if self.rule == "same_lower" else (half, total - half)
+
+    def output_size(self, axis: int, n: Number) -> Number:
+        stride, (before, after) = self.strides[axis], self.pads[axis]
+        if self.rule != "explicit":
+            return (n + stride - 1) // stride
+        span = n + before + after - self.extent(axis)
+        if not self.ceil:
+            return span // stride + 1
+        # A last window that would start in the end padding is dropped.
+        windows, starts_inside = (span + stride - 1) // stride + 1, (n + before + stride - 1) // stride
+        return windows - at_least(windows - starts_inside, 0)
+
+    def overhang(self, axis: int, n: Number) -> Number:
+        """The cells that `ceil` adds beyond the end padding; negative where it drops a window."""
+        if not self.ceil:
+            return 0
+        reach = (self.output_size(axis, n) - 1) * self.strides[axis] + self.extent(axis)
+        return reach - n - sum(self.pads[axis])
+
+    def output_dim(self, axis: int, n: Dim) -> Dim:
+        if isinstance(n, int):
+            size: int = self.output_size(axis, n)
+            if size < 1:
+                raise InvalidInputError(f"a window of {self.extent(axis)} does not fit spatial axis {axis} of {n}")
+            return size
+        lost = 0 if self.rule != "explicit" else self.extent(axis) - 1 - sum(self.pads[axis])
+        if self.strides[axis] == 1 and lost == 0:
+            return n
+        return n.derive(("window", self.strides[axis], lost, self.ceil and (self.extent(axis), self.pads[axis])))
+
+    def _probes(self, axis: int, n: Dim) -> Sequence[int]:
+        """Sizes that show every behaviour of an axis: padding repeats with the stride."""
+        start = self.extent(axis) + 1
+        return [n] if isinstance(n, int) else range(start, start + min(self.strides[axis], 4096))
+
+    def _needed(self, axis: int, n: int) -> tuple[int, int]:
+        before = self.amounts(axis, n)[0]
+        reach = (self.output_size(axis, n) - 1) * self.strides[axis] + self.extent(axis)
+        return before, max(reach - n - before, 0)
+
+    def resolved(self, sizes: Sequence[Dim]) -> WindowPadding | None:
+        """This window with plain numbers for pads, or None if they vary with an open size."""
+        if self.rule == "explicit" and not self.ceil:
+            return self
+        found = [{self._needed(axis, n) for n in self._probes(axis, size)} for axis, size in enumerate(sizes)]
+        return self.with_pads([pads.pop() for pads in found]) if all(len(pads) == 1 for pads in found) else None
+
+    def behaves_as(self, other: WindowPadding, sizes: Sequence[Dim]) -> bool:
+        """Whether both place the same windows, at every size that `sizes` allows."""
+        return all(
+            (self.amounts(axis, n)[0], self.output_size(axis, n))
+            == (other.amounts(axis, n)[0], other.output_size(axis, n))
+            for axis, size in enumerate(sizes)
+            for n in self._probes(axis, size)
+        )
+
+    def tflite_padding(self, sizes: Sequence[Dim]) -> Literal["VALID", "SAME"] | None:
+        """The TFLite padding that these numbers amount to, if there is one."""
+        if self.behaves_as(self.with_pads(), sizes):
+            return "VALID"
+        return "SAME" if self.behaves_as(replace(self.with_pads(), rule="same_upper"), sizes) else None
+
+    def full_size(self, axis: int, n: Number) -> Number:
+        """The uncropped length that a transposed convolution makes of `n`."""
+        return n * self.strides[axis] + (self.extent(axis) - self.strides[axis])
+
+    def transposed_crop(self, axis: int, n: Number, size: Number) -> tuple[Number, Number]:
+        """What to crop from each end of a transposed convolution for a result of `size`."""
+        total = self.full_size(axis, n) - size
+        before = self._split(at_least(total, 0))[0]
+        return before, total - before
+
+    def transposed_from_onnx(self, sizes: Sequence[Dim], extra: Sequence[int], shape: Sequence[int]) -> WindowPadding:
+        """Resolve ConvTranspose's `auto_pad`, `output_padding` (extra) and `output_shape` to crops."""
+        odd_cell = self if self.rule == "same_upper" else replace(self, rule="same_lower")
+        pads = []
+        for axis, (n, more) in enumerate(zip(sizes, extra or [0] * self.rank, strict=True)):
+            before, after = self.pads[axis]
+            if shape or self.rule != "explicit":
+                total = self.full_size(axis, n) - shape[axis] if shape else self.extent(axis) - self.strides[axis]
+                before = odd_cell._split(max(total + more, 0))[0]
+                after = total + more - before
+            pads.append((before, after - more))
+        return self.with_pads(pads)
