@@ -42,7 +42,9 @@ def _unpacking() -> Iterator[None]:
     try:
         yield
     except _DAMAGED as error:
-        raise InvalidInputError(f"the archive is truncated or damaged ({one_line(error, 80)}); fetch it again") from error
+        raise InvalidInputError(
+            f"the archive is truncated or damaged ({one_line(error, 80)}); fetch it again"
+        ) from error
 
 
 def _check_size(unpacked: int, packed: int) -> None:
@@ -67,7 +69,9 @@ def _entries(archive: zipfile.ZipFile, packed: int) -> list[zipfile.ZipInfo]:
     for entry in entries:
         path = PureWindowsPath(entry.filename)
         if path.anchor or ".." in path.parts:
-            raise InvalidInputError(f"member '{entry.filename}' points outside its archive; repack it without that path")
+            raise InvalidInputError(
+                f"member '{entry.filename}' points outside its archive; repack it without that path"
+            )
     _check_size(sum(entry.file_size for entry in entries), packed)
     return entries
 

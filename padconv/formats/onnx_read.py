@@ -13,7 +13,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from padconv.formats import metadata
-from padconv.formats.onnx_tensors import Values, dtype_of
+from padconv.formats.onnx_tensors import Values
+from padconv.formats.onnx_types import dtype_of
 from padconv.formats.onnx_wire import without_weights
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line

@@ -59,7 +59,9 @@ def body(node: Node, inputs: Sequence[Tensor], opset: int) -> tuple[list[Node], 
     if not function.node:
         return None
     reader = Reader()
-    defaults = {k: reader.attribute(a.default_value, {}, {}, 0) for k, a in schema.attributes.items() if a.default_value.type}
+    defaults = {
+        k: reader.attribute(a.default_value, {}, {}, 0) for k, a in schema.attributes.items() if a.default_value.type
+    }
     nodes, outputs = reader.call(function, node.inputs, defaults | node.attrs, node.label)
     return nodes, outputs, next((entry.version for entry in function.opset_import if not entry.domain), version)
 

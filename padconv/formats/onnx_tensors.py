@@ -7,20 +7,13 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
+from padconv.formats.onnx_types import dtype_of
 from padconv.formats.sniff import mapped
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import OPAQUE, Array, DType
-
-
-def dtype_of(code: int) -> DType:
-    if code not in helper.get_all_tensor_dtypes():
-        if code:
-            raise UnsupportedError(f"data type {code} is newer than the installed onnx package; upgrade onnx")
-        return OPAQUE
-    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+from padconv.schemas.graph import Array
 
 
 class Values:
@@ -55,7 +48,9 @@ class Values:
         if self.dense_bytes > limits.BUILT_BYTES:
             raise UnsupportedError(f"sparse tensor '{proto.values.name}' is over the limit for unpacked weights")
         dense = np.zeros(tuple(proto.dims), values.dtype)
-        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            values
+        )
         return dense
 
     def _external(self, proto: onnx.TensorProto) -> memoryview:

@@ -11,7 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from padconv import __version__
-from padconv.formats import metadata, onnx_wire as wire
+from padconv.formats import metadata
+from padconv.formats import onnx_wire as wire
 from padconv.formats.weights import write_array
 from padconv.schemas.graph import ABSENT, OPAQUE, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model
@@ -24,7 +25,7 @@ _PAGE = 4096
 def write_onnx(model: Model, path: Path) -> None:
     writer = _Writer(model)
     graph = writer.graph(model.graph, top=True)
-    weights = [(_described(tensor, writer.names[tensor]), tensor.value) for tensor in writer.large]
+    weights = [(_described(array, name), array) for name, array in writer.large.items()]
     if sum(array.nbytes for _, array in weights) > PROTOBUF_BYTES:
         _write_external(weights, path)
         graph.initializer.extend(proto for proto, _ in weights)
@@ -51,8 +52,8 @@ def _envelope(model: Model) -> onnx.ModelProto:
     return proto
 
 
-def _described(tensor: Tensor, name: str) -> onnx.TensorProto:
-    return onnx.TensorProto(name=name, dims=tensor.value.shape, data_type=helper.np_dtype_to_tensor_dtype(tensor.dtype))
+def _described(array: Array, name: str) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
 
 
 def _write_external(weights: list[tuple[onnx.TensorProto, Array]], model: Path) -> None:
@@ -99,7 +100,7 @@ def type_proto(tensor: Tensor) -> onnx.TypeProto:
     if tensor.dtype == OPAQUE:
         return onnx.TypeProto()
     shape = [n if isinstance(n, int) else n.name or None for n in tensor.shape] if tensor.ranked else None
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.stored), shape)
 
 
 class _Writer:
@@ -107,7 +108,7 @@ class _Writer:
         self.names: dict[Tensor, str] = {ABSENT: ""}
         self.taken = {""}
         self.node_names: set[str] = set()
-        self.large: list[Tensor] = []
+        self.large: dict[str, Array] = {}
         self.main = onnx.GraphProto()
         for tensor in model.graph.inputs + model.graph.outputs:
             self._name(tensor, "tensor")
@@ -118,8 +119,8 @@ class _Writer:
             name = self.names[tensor] = _unique(tensor.name or f"{hint}_{len(self.names)}", self.taken)
             if tensor.data is None:
                 return name
-            if tensor.data.nbytes > wire.LARGE and tensor.dtype.isbuiltin == 1 and tensor.dtype != OPAQUE:
-                self.large.append(tensor)
+            if tensor.data.nbytes > wire.LARGE and tensor.data.dtype.isbuiltin == 1 and tensor.dtype != OPAQUE:
+                self.large[name] = tensor.data
             else:
                 self.main.initializer.append(numpy_helper.from_array(tensor.data, name))
         return self.names[tensor]

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from padconv.formats import metadata, tflite_schema as schema
+from padconv.formats import metadata
+from padconv.formats import tflite_schema as schema
 from padconv.formats.flat_table import Table
 from padconv.formats.tflite_sparse import densify
 from padconv.schemas import limits
@@ -26,7 +27,9 @@ def read_tflite(data: memoryview) -> Model:
         return _Reader(data).model()
     except (*MALFORMED, struct.error) as error:
         cause = one_line(error, 80)
-        raise InvalidInputError(f"the TFLite file is truncated or damaged ({cause}); copy or export it again") from error
+        raise InvalidInputError(
+            f"the TFLite file is truncated or damaged ({cause}); copy or export it again"
+        ) from error
 
 
 def _newer(what: str) -> UnsupportedError:

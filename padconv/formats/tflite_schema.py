@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -102,3 +103,15 @@ def layout(table: str) -> tuple[int, dict[str, Field]]:
 def option_vector_type(name: str) -> Any:
     """The element type of an option that is a vector; `str` for text; None for one that padconv cannot hold."""
     return str if name in _OPTION_STRINGS else _OPTION_VECTORS.get(name)
+
+
+def custom_options(encoded: bytes) -> dict[str, Any]:
+    """The options of a custom operator that stores them as a FlexBuffer map of numbers."""
+    from flatbuffers import flexbuffers
+
+    try:
+        options = flexbuffers.GetRoot(encoded).AsMap
+        keys = [key.AsKey for key, _ in zip(options.Keys, range(64))]
+        return {key: options[key].Value for key in keys if options[key].IsNumeric or options[key].IsBool}
+    except (struct.error, AssertionError) as error:
+        raise ValueError("its custom options are damaged") from error

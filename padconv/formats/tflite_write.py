@@ -10,7 +10,8 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from padconv.formats import metadata, tflite_schema as schema
+from padconv.formats import metadata
+from padconv.formats import tflite_schema as schema
 from padconv.formats.flat_table import Table
 from padconv.formats.tflite_versions import version_of
 from padconv.formats.weights import nibbles, write_array
@@ -201,7 +202,9 @@ class _Writer:
         def side(tensors: list[Tensor], names: dict[str, str]) -> int:
             known = {tensor: name for name, tensor in names.items()}
             maps = [
-                self._table("TensorMap", name=self.builder.CreateString(known.get(t.name, t.name)), tensor_index=index[t])
+                self._table(
+                    "TensorMap", name=self.builder.CreateString(known.get(t.name, t.name)), tensor_index=index[t]
+                )
                 for t in tensors
             ]
             return self._offsets(maps)

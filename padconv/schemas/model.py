@@ -57,7 +57,9 @@ class Model:
         """Make the signature called `key` the model's graph. With several, one has to be named."""
         keys = [signature.key for signature, _ in self.signatures]
         if key is None and len(keys) > 1:
-            raise InvalidInputError(f"the model has several signatures; pass --signature with one of: {', '.join(keys)}")
+            raise InvalidInputError(
+                f"the model has several signatures; pass --signature with one of: {', '.join(keys)}"
+            )
         if key is not None and key not in keys:
             raise InvalidInputError(f"no signature is called '{key}'; the model has: {', '.join(keys) or 'none'}")
         if keys:

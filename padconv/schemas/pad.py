@@ -36,7 +36,9 @@ class PadSpec:
             object.__setattr__(self, "fill", 0)
 
     @classmethod
-    def from_tflite(cls, paddings: Sequence[Sequence[Amount]], mode: Mode = "constant", fill: float | None = 0) -> PadSpec:
+    def from_tflite(
+        cls, paddings: Sequence[Sequence[Amount]], mode: Mode = "constant", fill: float | None = 0
+    ) -> PadSpec:
         """From TFLite's layout: one (before, after) pair for each axis."""
         if any(len(pair) != 2 for pair in paddings):
             raise InvalidInputError("paddings must hold two amounts for each axis")

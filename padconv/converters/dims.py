@@ -1,0 +1,155 @@
+"""Arithmetic on dimensions, open ones included. None stands for a number that nothing is known about."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import Dim, Open, Shape, Tensor
+
+END = 2**62  # a slice's end that lies beyond any axis
+NEEDS_FIXED_SIZE = "needs a fixed size"
+
+
+def fixed(dim: Dim) -> int:
+    if isinstance(dim, Open):
+        raise UnsupportedError(f"it {NEEDS_FIXED_SIZE} where the model's is open")
+    return dim
+
+
+def fixed_shape(shape: Sequence[Dim]) -> tuple[int, ...]:
+    return tuple(fixed(n) for n in shape)
+
+
+def open_count(shape: Sequence[Dim]) -> int:
+    return sum(isinstance(n, Open) for n in shape)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidInputError(f"axis {axis} is outside a tensor of rank {rank}")
+    return int(axis % rank)
+
+
+def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
+
+
+def items_of(tensor: Tensor) -> tuple[Dim | None, ...]:
+    """What is known of each element of a short vector."""
+    known = tensor.known_items()
+    if known is not None:
+        return known
+    if tensor.size is None or tensor.size > 64:
+        raise UnsupportedError(f"the length of '{tensor.name}' {NEEDS_FIXED_SIZE}, since it sets a rank")
+    return (None,) * tensor.size
+
+
+def as_dim(item: Dim | None) -> Dim:
+    return Open() if item is None else item
+
+
+def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
+    """One element of an integer operator's result."""
+    if a is None or b is None:
+        return None
+    if isinstance(a, int) and isinstance(b, int):
+        return _numbers(op, a, b)
+    if op == "Equal":
+        return (
+            True
+            if a is b
+            else False
+            if any(isinstance(n, int) and n < 0 and _is_length(m) for n, m in ((a, b), (b, a)))
+            else None
+        )
+    if isinstance(a, int):
+        assert isinstance(b, Open)
+        return combine(op, b, a) if op in ("Add", "Mul", "Max", "Min") else b.derive((op, a, "reversed"))
+    if op == "Sub" and isinstance(b, int):
+        op, b = "Add", -b
+    if (op, b) in (("Add", 0), ("Mul", 1), ("Div", 1), ("FloorDiv", 1)) or (a is b and op in ("Max", "Min")):
+        return a
+    if (op, b) == ("Mul", 0) or (op == "Sub" and a is b):
+        return 0
+    if a.origin and isinstance(b, int) and isinstance(how := a.origin[1], tuple) and len(how) == 2:
+        if how[0] == op and op in ("Add", "Mul") and isinstance(how[1], int):
+            return combine(op, a.origin[0], _numbers(op, how[1], b))
+        if how == ("Mul", b) and op in ("Div", "FloorDiv"):
+            return a.origin[0]
+    return a.derive((op, b))
+
+
+def _is_length(dim: Dim) -> bool:
+    """Whether an open number cannot be negative."""
+    while isinstance(dim, Open) and dim.origin:
+        dim, how = dim.origin
+        if isinstance(how, tuple) and (how[0] == "Sub" or (isinstance(how[1], int) and how[1] < 0 and len(how) == 2)):
+            return False
+    return True
+
+
+def _numbers(op: str, a: int, b: int) -> int | None:
+    if op in ("Div", "FloorDiv", "Mod"):
+        return None if b == 0 else a % b if op == "Mod" else a // b if op == "FloorDiv" or a * b >= 0 else -(-a // b)
+    return {"Add": a + b, "Sub": a - b, "Mul": a * b, "Max": max(a, b), "Min": min(a, b), "Equal": a == b}[op]
+
+
+def total(dims: Sequence[Dim], op: str = "Mul") -> Dim:
+    """The product, or with "Add" the sum."""
+    numbers = [n for n in dims if isinstance(n, int)]
+    result: Dim | None = int(op == "Mul")
+    for n in [*(n for n in dims if isinstance(n, Open)), math.prod(numbers) if op == "Mul" else sum(numbers)]:
+        result = combine(op, result, n)
+    return as_dim(result)
+
+
+def factor_between(before: Dim, after: Dim | None) -> int | None:
+    """The whole number k for which after = k * before, where that is certain."""
+    if isinstance(before, int):
+        return after // before if isinstance(after, int) and before and after % before == 0 else None
+    return next((k for k in range(1, 65) if combine("Mul", before, k) is after), None)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    if len(shapes) == 2 and (shapes[0] == shapes[1] or not shapes[1]):
+        return shapes[0]
+    rank, result = max(map(len, shapes)), []
+    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
+        sizes = [n for n in dict.fromkeys(column) if n != 1]
+        numbers = [n for n in sizes if isinstance(n, int)]
+        if len(numbers) > 1:
+            raise InvalidInputError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+        size = numbers[0] if numbers else sizes[0] if sizes else 1
+        for other in () if numbers else sizes[1:]:
+            size = as_dim(combine("Max", size, other))
+        result.append(size)
+    return tuple(result)
+
+
+def reshaped(shape: Shape, target: Sequence[Dim | None]) -> Shape:
+    """The shape that `target` gives a tensor. One of its entries may be -1."""
+    free = [i for i, n in enumerate(target) if n is None or n == -1]
+    if any(isinstance(n, int) and n < -1 for n in target) or list(target).count(-1) > 1:
+        raise InvalidInputError(f"{list(target)} is not a shape")
+    result = [as_dim(None if i in free else n) for i, n in enumerate(target)]
+    have, given = list(shape), [n for i, n in enumerate(result) if i not in free]
+    for n in [n for n in given if isinstance(n, Open) and n in have]:
+        if n in have:
+            have.remove(n)
+            given.remove(n)
+    count, part = (math.prod(n for n in dims if isinstance(n, int)) for dims in (have, given))
+    if len(free) == 1 and part and not open_count(given):
+        if count % part == 0:
+            result[free[0]] = total([*(n for n in have if isinstance(n, Open)), count // part])
+        elif open_count(have):
+            result[free[0]] = as_dim(combine("Div", total(have), part))
+    if not open_count(shape) and not open_count(given) and len(free) < 2 and total(result) != total(shape):
+        raise InvalidInputError(f"shape {list(shape)} does not fit into {list(target)}")
+    return tuple(result)
+
+
+def sliced(n: int, start: int, end: int, step: int) -> range:
+    """The indices that a Slice takes. Unlike Python, ONNX clamps a backward start to the first element."""
+    return range(n)[(max(start, -n) if step < 0 else start) : end : step]

@@ -1,0 +1,112 @@
+"""Core operators to ONNX operators of one opset, with quantised tensors as QuantizeLinear and DequantizeLinear."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import core, registry
+from padconv.converters.builder import Context
+from padconv.converters.target import Target
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor
+from padconv.schemas.quantization import Quantization
+
+OLDEST_OPSET, DEFAULT_OPSET = 13, 18
+_FLOATS = core.names("float32 float64")
+_NUMBERS = _FLOATS | {"int32", "int64"}
+_BYTES = _NUMBERS | {"int8", "uint8"}
+# What ONNX Runtime runs each core operator on, at every opset from 13.
+KERNEL_TYPES: dict[str, frozenset[str]] = {
+    **dict.fromkeys(core.UNARY - {"Not"} | core.SPATIAL | {"PRelu", "Atan2"}, core.names("float32")),
+    **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "Floor", "Round", "Sqrt", "Exp", "Log"], _FLOATS),
+    **dict.fromkeys(core.BINARY - core.names("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
+    **dict.fromkeys(core.REDUCTIONS | core.names("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS),
+    **dict.fromkeys(["Equal", "NotEqual"], _NUMBERS | {"bool"}),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
+    "NonZero": core.names("bool float32 int32 int64"),
+    "Where": _NUMBERS | {"uint8"},
+    "Pad": _BYTES | core.names("float16 bool uint32 uint64"),
+    "Tile": _BYTES | core.names("bool int16 uint16 uint32 uint64"),
+}
+
+
+class Exporter(Target):
+    table = registry.to_onnx
+    runtime = "ONNX Runtime"
+
+    def __init__(self, context: Context, half: bool, opset: int, qdq_type: str) -> None:
+        super().__init__(context, half)
+        self.opset = opset
+        self.byte = np.dtype(qdq_type)
+
+    def need(self, opset: int, what: str) -> None:
+        if self.opset < opset:
+            raise UnsupportedError(f"{what} needs opset {opset}; leave out --opset, or raise it")
+
+    def kernel_types(self, node: Node) -> frozenset[str] | None:
+        return KERNEL_TYPES.get(node.op)
+
+    def storage(self, quant: Quantization, constant: bool) -> Quantization:
+        return quant.stored_as(self.byte)
+
+    def runs_quantised(self, node: Node) -> bool:
+        """ONNX Runtime finds integer kernels by itself, except for these two, which their handlers see to."""
+        grid = node.output.quant
+        if node.op == "Gemm":
+            return grid is not None and node.inputs[0].rank != 2
+        same = all(t.quant == grid for t in core.data_inputs(node))
+        return node.op == "Pad" and grid is not None and grid.dtype == self.byte == np.uint8 and same
+
+    def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, int]]:
+        """Never shared between weights: ONNX Runtime rewrites a weight's zero point in place."""
+        if quant.dtype.itemsize == 2:
+            self.need(21, "16-bit quantisation")
+        shape = () if quant.axis is None else (-1,)
+        zero = Tensor.constant(quant.zero_point.astype(packed_as or quant.dtype).reshape(shape))
+        return Tensor.constant(quant.scale.reshape(shape)), zero, {} if quant.axis is None else {"axis": quant.axis}
+
+    def dequantize(self, x: Tensor) -> Tensor:
+        grid, packed_as = x.quant, None
+        assert grid is not None
+        stored = x
+        if x.data is not None and grid.dtype.itemsize > 4:
+            if np.abs(x.data).max(initial=0) >= 2**31:
+                return Tensor.constant(x.value, name=x.name)
+            stored, packed_as = Tensor.constant(x.data, INT32, name=x.name), INT32
+        elif x.data is not None and grid.packed and self.opset >= 21:
+            import ml_dtypes
+
+            stored, packed_as = Tensor.constant(x.data.astype(ml_dtypes.int4), name=x.name), ml_dtypes.int4
+        scale, zero, attrs = self._parameters(grid, packed_as)
+        offset = None if grid.dtype.itemsize > 2 else zero
+        return self.emit("DequantizeLinear", stored, scale, offset, out=[Tensor(FLOAT, x.shape)], **attrs)[0]
+
+    def quantize(self, x: Tensor, output: Tensor) -> Tensor:
+        assert output.quant is not None
+        scale, zero, attrs = self._parameters(output.quant)
+        return self.emit("QuantizeLinear", x, scale, zero, out=[output], **attrs)[0]
+
+    def widen(self, half: Tensor) -> Tensor:
+        return self.emit("Cast", half, out=[Tensor(FLOAT, half.shape)], to=1)[0]
+
+    def copy_of(self, x: Tensor) -> Tensor:
+        return self.emit("Identity", x, out=[x.like()])[0]
+
+
+def needed_opset(graph: Graph) -> int:
+    opset = DEFAULT_OPSET
+    for node in graph.walk():
+        grids = [t.quant for t in node.inputs + node.outputs if t.quant]
+        if any(grid.packed or grid.dtype.itemsize == 2 for grid in grids):
+            return 21
+        opset = 20 if node.op == "Gelu" else opset
+    return opset
+
+
+def export(graph: Graph, context: Context, half: bool, opset: int, qdq_type: str) -> Graph:
+    exporter = Exporter(context, half, opset, qdq_type)
+    result = exporter.main(graph)
+    result.outputs = exporter.own_outputs(result.outputs)
+    return result

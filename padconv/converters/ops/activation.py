@@ -1,0 +1,203 @@
+"""Activations, softmax, and the functions that one of the formats has to build from others."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, product
+from padconv.converters.export import Exporter
+from padconv.converters.forms import on_bytes, on_one_grid, one_hot, plain, regrid
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.graph import FLOAT, Tensor
+from padconv.schemas.quantization import Quantization
+
+_NAMES = {"Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH", "Elu": "ELU"}
+RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+
+from_tflite.update({name: plain(op) for op, name in _NAMES.items()})
+from_tflite(*RANGES)(lambda b, x: b.clip(x, *RANGES[b.source.op]))
+from_tflite("LEAKY_RELU")(lambda b, x, alpha=0.0: b.op("LeakyRelu", x, alpha=alpha))
+from_tflite("GELU")(lambda b, x, approximate=False: b.op("Gelu", x, approximate=bool(approximate)))
+from_tflite("SOFTMAX")(lambda b, x, beta=0.0: b.op("Softmax", x if beta == 1 else b.mul(x, beta), axis=x.rank - 1))
+from_tflite("LOG_SOFTMAX")(lambda b, x: b.op("LogSoftmax", x, axis=x.rank - 1))
+
+from_onnx.update({op: plain(op) for op in ("Sigmoid", "Tanh", "HardSwish", "Erf")})
+from_onnx("Relu")(lambda b, x: b.clip(x, 0))
+from_onnx("LeakyRelu")(lambda b, x, alpha=0.01: b.op("LeakyRelu", x, alpha=alpha))
+from_onnx("Gelu")(
+    lambda b, x, approximate="none": b.op("Gelu", x, approximate={"none": False, "tanh": True}[approximate])
+)
+from_onnx("HardSigmoid")(lambda b, x, alpha=0.2, beta=0.5: b.clip(b.add(b.mul(x, alpha), beta), 0, 1))
+from_onnx("Softsign")(lambda b, x: b.div(x, b.add(b.op("Abs", x), 1)))
+from_onnx("ThresholdedRelu")(lambda b, x, alpha=1.0: b.where(b.op("Greater", x, alpha), x, 0))
+from_onnx("Tan")(lambda b, x: b.div(b.op("Sin", x), b.op("Cos", x)))
+from_onnx("Atan")(lambda b, x: b.op("Atan2", x, 1))
+from_onnx("Asin")(lambda b, x: b.op("Atan2", x, _other_side(b, x)))
+from_onnx("Acos")(lambda b, x: b.op("Atan2", _other_side(b, x), x))
+from_onnx("Cosh")(lambda b, x: _cosh(b, x))
+from_onnx("Sinh")(lambda b, x: b.mul(b.op("Tanh", x), _cosh(b, x)))
+from_onnx("Acosh")(lambda b, x: b.op("Log", b.add(x, b.mul(b.op("Sqrt", b.sub(x, 1)), b.op("Sqrt", b.add(x, 1))))))
+from_onnx("Atanh")(lambda b, x: b.mul(b.op("Log", b.div(b.add(x, 1), b.sub(1, x))), 0.5))
+from_onnx("Asinh")(
+    lambda b, x: b.mul(b.op("Sign", x), b.op("Log", b.add(b.op("Abs", x), b.op("Sqrt", b.add(b.mul(x, x), 1)))))
+)
+from_onnx("Log1p")(lambda b, x: _log1p(b, x))
+from_onnx("Expm1")(lambda b, x: b.mul(b.op("Tanh", b.mul(x, 0.5)), b.add(b.op("Exp", x), 1)))
+from_onnx("Softplus")(lambda b, x: b.add(b.clip(x, 0), b.op("Log", b.add(b.op("Exp", b.op("Neg", b.op("Abs", x))), 1))))
+
+
+def _other_side(b: Builder, x: Tensor) -> Tensor:
+    return b.op("Sqrt", b.mul(b.sub(1, x), b.add(x, 1)))
+
+
+def _cosh(b: Builder, x: Tensor) -> Tensor:
+    return b.add(b.op("Exp", b.sub(x, math.log(2))), b.op("Exp", b.sub(-math.log(2), x)))
+
+
+def _log1p(b: Builder, x: Tensor) -> Tensor:
+    series = b.mul(x, b.add(b.mul(x, b.sub(b.mul(x, 1 / 3), 0.5)), 1))
+    return b.where(b.op("Less", b.op("Abs", x), 0.01), series, b.op("Log", b.add(x, 1)))
+
+
+@from_onnx("Elu", "Selu")
+def upgrade_elu(b: Upgrader, x: Tensor, *, alpha: float | None = None, gamma: float | None = None) -> Tensor:
+    usual = (1.0, 1.0) if b.source.op == "Elu" else (1.67326319217681884765625, 1.05070102214813232421875)
+    alpha, gamma = usual[0] if alpha is None else alpha, usual[1] if gamma is None else gamma
+    y = b.op("Elu", x)
+    return b.mul(y if alpha == 1 else b.op("LeakyRelu", y, alpha=alpha), gamma)
+
+
+@from_onnx("PRelu")
+def upgrade_prelu(b: Upgrader, x: Tensor, slope: Tensor) -> Tensor:
+    if b.opset < 7 and slope.rank == 1 and x.rank > 2:
+        slope = b.along(slope, 1, x.rank)
+    return b.op("PRelu", x, slope) if x.dtype.kind == "f" else b.where(b.op("Less", x, 0), b.mul(x, slope), x)
+
+
+@from_onnx("Clip")
+def upgrade_clip(
+    b: Upgrader, x: Tensor, low: Tensor | None = None, high: Tensor | None = None, **attrs: float
+) -> Tensor:
+    if all(bound is None or bound.data is not None for bound in (low, high)):
+        least = attrs.get("min", -math.inf) if low is None else low.scalar()
+        most = attrs.get("max", math.inf) if high is None else high.scalar()
+        return b.clip(x, least, most)
+    x = x if low is None else b.op("Max", x, b.reshape(low, []))
+    return x if high is None else b.op("Min", x, b.reshape(high, []))
+
+
+from_onnx("Softmax", "LogSoftmax", "Hardmax")(lambda b, x, axis=None: softmax(b, x, b.source.op, axis, b.opset))
+
+
+def softmax(b: Builder, x: Tensor, op: str, axis: int | None, opset: int) -> Tensor:
+    def apply(x: Tensor, axis: int) -> Tensor:
+        if op != "Hardmax":
+            return b.op(op, x, axis=axis)
+        return b.cast(one_hot(b, b.op("ArgMax", x, axis=axis), b.dim(x, axis), axis), x.dtype)
+
+    axis = dims.axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    if opset >= 13 or all(n == 1 for n in x.shape[axis + 1 :]):
+        return apply(x, axis)
+    sizes = b.sizes(x)  # older opsets treat all axes from `axis` on as one
+    return b.reshape(apply(b.reshape(x, [*sizes[:axis], product(sizes[axis:])]), axis), sizes)
+
+
+def _with_kernel_grid(
+    b: Lowering, name: str, x: Tensor, bits_per_unit: int, zero: int, **options: Any
+) -> Tensor | list[Tensor]:
+    """An integer kernel whose output grid TFLite fixes. It serves unless the model asks for a finer one."""
+    wanted = b.out.quant
+    if wanted is None:
+        return b.emit(name, x, **options)
+    if wanted.dtype.itemsize == 2:
+        grid = Quantization.of(wanted.dtype, 2.0**-15)
+    else:
+        grid = Quantization.of(np.int8, 2.0**-bits_per_unit, zero).stored_as(wanted.dtype)
+    if wanted.step < 0.99 * grid.step:
+        return b.in_float(b.current)
+    [y] = b.emit(name, x, out=[b.out if grid == wanted else Tensor(FLOAT, x.shape, quant=grid)], **options)
+    return regrid(b, y)
+
+
+to_tflite("HardSwish", "Elu")(lambda b, x: b.emit(_NAMES[b.current.op], x))
+to_tflite("Sigmoid")(lambda b, x: _with_kernel_grid(b, "LOGISTIC", x, 8, -128))
+to_tflite("Tanh")(lambda b, x: _with_kernel_grid(b, "TANH", x, 7, 0))
+to_tflite("Softmax")(lambda b, x, axis: _with_kernel_grid(b, "SOFTMAX", x, 8, -128, beta=1.0))
+to_tflite("LogSoftmax")(lambda b, x, axis: b.emit("LOG_SOFTMAX", x))
+to_tflite("LeakyRelu")(lambda b, x, alpha: b.emit("LEAKY_RELU", x, alpha=alpha))
+to_tflite("Gelu")(lambda b, x, approximate: b.emit("GELU", x, approximate=approximate))
+INTEGER_KERNELS.update(
+    dict.fromkeys(["Sigmoid", "Tanh", "Softmax", "HardSwish", "LeakyRelu", "Gelu"], on_bytes), Clip=on_one_grid
+)
+
+
+@to_tflite("Clip")
+def lower_clip(b: Lowering, x: Tensor, *, low: float, high: float) -> Tensor | list[Tensor]:
+    name = next((name for name, bounds in RANGES.items() if bounds == (low, high)), None)
+    if name is not None and name != "RELU_0_TO_1":  # XNNPACK does not take that one
+        return b.emit(name, x)
+    grid = b.out.quant
+    x = regrid(b, x)
+    if low == 0:
+        [x] = b.emit("RELU", x, out=[Tensor(x.dtype, x.shape, quant=grid)])
+    for op, bound in (("Max", low or -math.inf), ("Min", high)):
+        if not math.isinf(bound):
+            x = b.op(op, x, b.requantize(Tensor.constant(bound, FLOAT), grid), grid=grid)
+    return x
+
+
+@to_tflite("Erf")
+def lower_erf(b: Lowering, x: Tensor) -> Tensor:
+    """Formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7. Near zero, the series keeps the relative error small."""
+    size, square = b.op("Abs", x), b.mul(x, x)
+    t = b.div(1, b.add(b.mul(size, 0.3275911), 1))
+    tail = b.mul(t, 1.061405429)
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        tail = b.mul(b.add(tail, coefficient), t)
+    far = b.mul(b.op("Sign", x), b.sub(1, b.mul(tail, b.op("Exp", b.op("Neg", square)))))
+    unit = 2 / math.sqrt(math.pi)
+    return b.where(b.op("Less", size, 0.05), b.mul(x, b.sub(unit, b.mul(square, unit / 3))), far)
+
+
+@to_onnx("Clip")
+def export_clip(b: Exporter, x: Tensor, *, low: float, high: float) -> list[Tensor]:
+    if (low, high) == (0, math.inf):
+        return b.emit("Relu", x)
+    return b.emit("Clip", x, low, high)
+
+
+@to_onnx("HardSwish")
+def export_hard_swish(b: Exporter, x: Tensor) -> Tensor | list[Tensor]:
+    if b.opset >= 14:
+        return b.emit("HardSwish", x)
+    return b.mul(x, b.emit("HardSigmoid", x, out=[Tensor(x.dtype, x.shape)], alpha=1 / 6, beta=0.5)[0])
+
+
+@to_onnx("Gelu")
+def export_gelu(b: Exporter, x: Tensor, *, approximate: bool) -> Tensor | list[Tensor]:
+    if b.opset >= 20:
+        return b.emit("Gelu", x, approximate="tanh" if approximate else "none")
+    if approximate:
+        gate = b.op("Tanh", b.mul(b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        gate = b.op("Erf", b.div(x, math.sqrt(2)))
+    return b.mul(b.mul(x, b.add(gate, 1)), 0.5)
+
+
+@to_onnx("PRelu")
+def export_prelu(b: Exporter, x: Tensor, slope: Tensor) -> list[Tensor]:
+    return b.emit("PRelu", x if x.shape == b.out.shape else b.expand_as(x, slope), slope)
+
+
+@to_onnx("Atan2")
+def export_atan2(b: Exporter, y: Tensor, x: Tensor) -> Tensor:
+    ratio = b.where(b.op("Equal", y, 0), y, b.div(y, x))
+    [angle] = b.emit("Atan", ratio, out=[Tensor(x.dtype, ratio.shape)])
+    left, below = (b.op("Less", b.div(1, t), 0) for t in (x, y))  # the reciprocal shows the sign of a zero too
+    return b.where(left, b.add(angle, b.where(below, Tensor.constant(-math.pi, x.dtype), math.pi)), angle)

@@ -1,0 +1,66 @@
+"""Shuffles between space, depth and batch."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, Length
+from padconv.converters.forms import regrid
+from padconv.converters.lift import Lifter
+from padconv.converters.registry import from_onnx, from_tflite, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.graph import Tensor
+
+from_tflite("DEPTH_TO_SPACE")(lambda b, x, block_size=0: b.last(b.op("DepthToSpace", b.first(x), blocksize=block_size)))
+from_tflite("SPACE_TO_DEPTH")(lambda b, x, block_size=0: b.last(b.op("SpaceToDepth", b.first(x), blocksize=block_size)))
+
+
+def _border(b: Builder, x: Tensor, amounts: Tensor, sign: int) -> list[tuple[Length, Length]]:
+    flat = [n * sign for n in b.lengths(amounts)]
+    pairs = list(zip(flat[0::2], flat[1::2]))
+    return [(0, 0), *pairs, *[(0, 0)] * (x.rank - 1 - len(pairs))]
+
+
+@from_tflite("SPACE_TO_BATCH_ND")
+def lift_space_to_batch(b: Lifter, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
+    blocks, x = block.ints(), b.pad(x, _border(b, x, paddings, 1))
+    (batch, *sizes), count = b.sizes(x), len(blocks)
+    outer, rest = [n // k for n, k in zip(sizes, blocks)], sizes[count:]
+    split = b.reshape(x, [batch, *itertools.chain(*zip(outer, blocks)), *rest])
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.rank)]
+    return b.reshape(b.transpose(split, order), [batch * math.prod(blocks), *outer, *rest])
+
+
+@from_tflite("BATCH_TO_SPACE_ND")
+def lift_batch_to_space(b: Lifter, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
+    blocks, (batches, *sizes) = block.ints(), b.sizes(x)
+    count, batch = len(blocks), batches // math.prod(blocks)
+    split = b.reshape(x, [*blocks, batch, *sizes])
+    order = [count, *itertools.chain(*((count + 1 + i, i) for i in range(count))), *range(2 * count + 1, split.rank)]
+    y = b.reshape(b.transpose(split, order), [batch, *(n * k for n, k in zip(sizes, blocks)), *sizes[count:]])
+    return b.pad(y, _border(b, y, crops, -1))
+
+
+def _regrouped(b: Builder, x: Tensor, groups: int) -> Tensor:
+    """Channels read as [groups, rest] and written as [rest, groups]."""
+    channels = dims.fixed(x.shape[1])
+    return b.gather(x, b.reshape(b.transpose(b.reshape(b.arange(0, channels), [groups, -1]), (1, 0)), [-1]), 1)
+
+
+@from_onnx("DepthToSpace")
+def upgrade_depth_to_space(b: Upgrader, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    if {"DCR": False, "CRD": True}[mode]:
+        x = _regrouped(b, x, dims.fixed(x.shape[1]) // blocksize**2)
+    return b.op("DepthToSpace", x, blocksize=blocksize)
+
+
+@from_onnx("SpaceToDepth")
+def upgrade_space_to_depth(b: Upgrader, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    y = b.op("SpaceToDepth", x, blocksize=blocksize)
+    return _regrouped(b, y, blocksize**2) if {"DCR": False, "CRD": True}[mode] else y
+
+
+to_tflite("DepthToSpace")(lambda b, x, blocksize, last: b.emit("DEPTH_TO_SPACE", regrid(b, x), block_size=blocksize))
+to_tflite("SpaceToDepth")(lambda b, x, blocksize, last: b.emit("SPACE_TO_DEPTH", regrid(b, x), block_size=blocksize))

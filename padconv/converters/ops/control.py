@@ -1,0 +1,219 @@
+"""Branches and loops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from padconv.converters.builder import Builder, Length
+from padconv.converters.export import Exporter
+from padconv.converters.lift import Lifter
+from padconv.converters.loops import branch, loop, scan
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import INT32, Dim, Graph, Open, Tensor
+
+
+@from_tflite("IF")
+def lift_if(b: Lifter, condition: Tensor, *arguments: Tensor, then_graph: Graph, else_graph: Graph) -> list[Tensor]:
+    return branch(b, condition, lambda c: c.inline(then_graph, arguments), lambda c: c.inline(else_graph, arguments))
+
+
+@from_tflite("WHILE")
+def lift_while(b: Lifter, *values: Tensor, cond_graph: Graph, body_graph: Graph) -> list[Tensor]:
+    """A value that the body passes on untouched is not carried, so that weights and sizes stay constants."""
+    moving = [i for i, (x, y) in enumerate(zip(body_graph.inputs, body_graph.outputs, strict=True)) if x is not y]
+
+    def merged(c: Builder, carried: Sequence[Tensor]) -> list[Tensor]:
+        new = {i: c.requantize(t, values[i].quant) for i, t in zip(moving, carried)}
+        return [new.get(i, value) for i, value in enumerate(values)]
+
+    def test(c: Lifter, arguments: Sequence[Tensor]) -> Tensor:
+        return c.reshape(c.inline(cond_graph, arguments)[0], [])
+
+    def body(c: Lifter, arguments: list[Tensor]) -> list[Tensor]:
+        results = c.inline(body_graph, merged(c, arguments[2:]))
+        return [test(c, results), *(results[i] for i in moving)]
+
+    return merged(b, loop(b, None, test(b, values), [values[i] for i in moving], body)) if moving else list(values)
+
+
+@from_onnx("If")
+def upgrade_if(b: Upgrader, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
+    return branch(b, condition, lambda c: c.inline(then_branch, []), lambda c: c.inline(else_branch, []))
+
+
+def _stays_true(body: Graph) -> bool:
+    condition = body.outputs[0]
+    while condition.producer is not None and condition.op in ("Identity", "Cast"):
+        condition = condition.producer.inputs[0]
+    return condition is body.inputs[1] or bool(condition.scalar())
+
+
+@from_onnx("Loop")
+def upgrade_loop(
+    b: Upgrader, count: Tensor | None = None, condition: Tensor | None = None, *carried: Tensor, body: Graph
+) -> list[Tensor]:
+    if _stays_true(body) and (condition is None or condition.scalar()):
+        if count is None:
+            raise InvalidInputError("it never ends")
+        condition = None
+    elif condition is None:
+        raise UnsupportedError("runtimes disagree on whether a loop with no first condition heeds its body's")
+
+    def step(c: Upgrader, arguments: list[Tensor]) -> list[Tensor]:
+        shaped = [c.with_rank(t, declared.rank) for t, declared in zip(arguments[:2], body.inputs)]
+        going, *results = c.inline(body, [*shaped, *arguments[2:]])
+        return [c.reshape(going, []), *results]
+
+    return loop(b, count and b.reshape(count, []), condition and b.reshape(condition, []), carried, step)
+
+
+@from_onnx("Scan")
+def upgrade_scan(
+    b: Upgrader,
+    *inputs: Tensor,
+    body: Graph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Tensor]:
+    if b.opset < 9:
+        raise UnsupportedError("its batched form from before opset 9 is not supported")
+    states, sequences = inputs[:-num_scan_inputs], []
+    for x, axis, backward in itertools.zip_longest(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
+        x = b.move_axis(x, axis or 0, 0)
+        sequences.append(b.flip(x, 0) if backward else x)
+    results = scan(
+        b,
+        b.dim(sequences[0], 0),
+        states,
+        lambda c, i, now: c.inline(body, [*now, *(c.gather(x, i) for x in sequences)]),
+    )
+    stacks = itertools.zip_longest(results[len(states) :], scan_output_axes, scan_output_directions)
+    return [
+        *results[: len(states)],
+        *(b.move_axis(b.flip(y, 0) if backward else y, 0, axis or 0) for y, axis, backward in stacks),
+    ]
+
+
+def _fresh(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [Tensor(t.dtype, t.shape, quant=t.quant) for t in tensors]
+
+
+def _closed(
+    b: Lowering, inputs: Sequence[Tensor], build: Callable[[Lowering, list[Tensor]], Sequence[Tensor]]
+) -> Graph:
+    """A TFLite subgraph. It may hand an input back as it is, but no other result twice, nor a constant."""
+    parameters = _fresh(inputs)
+    graph = b.subgraph(parameters, lambda c: c.own_outputs(build(c, parameters), passing=parameters))
+    graph.prune()
+    return graph
+
+
+def _taking(b: Lowering, outer: Sequence[Tensor], parameters: Sequence[Tensor]) -> Lowering:
+    b.values.update(zip(outer, parameters, strict=True))
+    return b
+
+
+@to_tflite("If")
+def lower_if(b: Lowering, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
+    outer = list(dict.fromkeys(then_branch.captures() + else_branch.captures()))
+    arguments = [b.value(t) for t in outer]
+
+    def side(graph: Graph) -> Graph:
+        return _closed(b, arguments, lambda c, given: c.own_outputs(_taking(c, outer, given).inline(graph, [])))
+
+    return b.emit("IF", condition, *arguments, then_graph=side(then_branch), else_graph=side(else_branch))
+
+
+def _length_outside(b: Lowering, dim: Dim, tensors: Sequence[Tensor]) -> Length | None:
+    if isinstance(dim, int):
+        return dim
+    return next((b.dim(t, t.shape.index(dim)) for t in tensors if dim in t.shape), None)
+
+
+@to_tflite("Loop")
+def lower_loop(
+    b: Lowering, count: Tensor | None, condition: Tensor | None = None, *carried: Tensor, body: Graph
+) -> list[Tensor]:
+    """WHILE carries: the step, the condition, the limit, the loop's values, what it collects, and outer tensors."""
+    outer, kept = body.captures(), len(carried)
+    arguments, collected = [b.value(t) for t in outer], body.outputs[1 + kept :]
+    limit = (
+        Tensor.constant(2**31 - 1, INT32)
+        if count is None
+        else b.int32(count if count in b.narrow else b.clip(count, 0, 2**31 - 1))
+    )
+    shapes = [[_length_outside(b, n, [*carried, *arguments]) for n in t.shape] for t in collected]
+    # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, and the shape rides along.
+    rows = condition is None and all(n is not None for shape in shapes for n in shape)
+    stores = []
+    for t, shape in zip(collected, shapes):
+        if rows:
+            stores.append(b.full([b.length(limit), *(n for n in shape if n is not None)], 0, t.dtype))
+        else:
+            stores += [
+                Tensor.constant(np.zeros(1, t.dtype)),
+                b.int32([0, *(n if isinstance(n, int) else 0 for n in t.shape)]),
+            ]
+    start = [Tensor.constant(0, INT32), condition or Tensor.constant(True), limit, *carried, *stores, *arguments]
+    types = _fresh(start)
+    for tensor, declared in zip(types[3:], body.inputs[2:]):
+        tensor.shape = declared.shape
+    for tensor in () if rows else types[3 + kept : 3 + kept + len(stores) : 2]:
+        tensor.shape = (Open(),)
+
+    def step(c: Lowering, given: list[Tensor]) -> list[Tensor]:
+        index, going, held = given[0], given[1], iter(given[3 + kept :])
+        results = _taking(c, outer, given[len(given) - len(outer) :]).inline(
+            body, [c.widened(index), going, *given[3 : 3 + kept]]
+        )
+        filled, following = [], c.add(index, 1)
+        for value in (c.unsqueeze(t, 0) for t in results[1 + kept :]):
+            store = next(held)
+            if rows:
+                corner = c.concat([c.reshape(index, [1]), c.int32([0] * (value.rank - 1))], 0)
+                filled += c.emit("DYNAMIC_UPDATE_SLICE", store, value, corner, out=_fresh([store]))
+            else:
+                next(held)
+                filled += [
+                    c.concat([store, c.reshape(value, [-1])], 0),
+                    c.concat([c.reshape(following, [1]), c.int32(c.sizes(value)[1:])], 0),
+                ]
+        return [following, results[0] if condition else going, given[2], *results[1 : 1 + kept], *filled, *held]
+
+    def test(c: Lowering, given: list[Tensor]) -> list[Tensor]:
+        unfinished = c.op("Less", given[0], given[2])
+        return [c.op("And", unfinished, given[1]) if condition else unfinished]
+
+    finals = b.emit(
+        "WHILE", *start, out=_fresh(types), cond_graph=_closed(b, types, test), body_graph=_closed(b, types, step)
+    )
+    stacks = finals[3 + kept : 3 + kept + len(stores)]
+    if not rows:
+        stacks = [b.op("Reshape", b.slice(flat, 0, 1), shape) for flat, shape in zip(stacks[0::2], stacks[1::2])]
+    results = [*finals[3 : 3 + kept], *stacks]
+    for tensor, declared in zip(results, b.current.outputs):
+        tensor.shape = declared.shape
+    return results
+
+
+def _open_subgraph(b: Exporter, graph: Graph) -> Graph:
+    inputs = _fresh(graph.inputs)
+    result = b.subgraph(inputs, lambda c: c.own_outputs(c.inline(graph, inputs)))
+    result.prune()
+    return result
+
+
+to_onnx("If", "Loop")(
+    lambda b, *inputs, **graphs: b.emit(
+        b.current.op, *inputs, **{key: _open_subgraph(b, g) for key, g in graphs.items()}
+    )
+)

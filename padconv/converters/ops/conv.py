@@ -1,0 +1,144 @@
+"""Convolutions: plain, grouped and depthwise, in one to three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from padconv.converters import core, dims
+from padconv.converters.builder import Builder
+from padconv.converters.export import Exporter
+from padconv.converters.forms import few
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.converters.windows import spatial_sizes, window_pairs
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import Dim, Tensor
+from padconv.schemas.window import WindowPadding
+
+
+def tflite_window(kernel: Sequence[Dim], options: dict[str, Any]) -> WindowPadding:
+    axes = "dhw"[-len(kernel) :]
+    if options.get("padding", 0) not in (0, 1):
+        raise InvalidInputError(f"padding {options['padding']} is neither SAME nor VALID")
+    strides = [options.get(f"stride_{axis}", 0) for axis in axes]
+    dilations = [options.get(f"dilation_{axis}_factor", 1) for axis in axes]
+    return WindowPadding.from_tflite(options.get("padding", 0) == 0, dims.fixed_shape(kernel), strides, dilations)
+
+
+def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) -> dict[str, int]:
+    axes = "dhw"[-window.rank :]
+    options = {"padding": int(padding == "VALID")} | {f"stride_{a}": n for a, n in zip(axes, window.strides)}
+    return options | ({f"dilation_{a}_factor": n for a, n in zip(axes, window.dilations)} if dilated else {})
+
+
+def finish(b: Lifter, y: Tensor, options: dict[str, Any]) -> Tensor:
+    """A window operator's result, with its fused activation, in TFLite's layout."""
+    return b.last(b.fused(y, options.get("fused_activation_function", 0)))
+
+
+@from_tflite("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
+def lift_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+    order = {"CONV_2D": (0, 3, 1, 2), "DEPTHWISE_CONV_2D": (3, 0, 1, 2), "CONV_3D": (4, 3, 0, 1, 2)}[b.source.op]
+    weights = b.transpose(weights, order)
+    depthwise, channels = b.source.op == "DEPTHWISE_CONV_2D", x.shape[-1]
+    group = dims.fixed(channels) // dims.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
+    window = tflite_window(weights.shape[2:], options)
+    return finish(
+        b, b.op("Conv", b.first(x), weights, lifted_bias(x, weights, bias), window=window, group=group), options
+    )
+
+
+WINDOW_ATTRIBUTES = core.names("auto_pad dilations kernel_shape pads strides")
+
+
+def known_attributes(attrs: dict[str, Any], more: str = "") -> None:
+    if unknown := attrs.keys() - WINDOW_ATTRIBUTES - core.names(more):
+        raise UnsupportedError(f"attribute {min(unknown)} is not supported")
+
+
+def in_two_dimensions(
+    b: Builder, x: Tensor, window: WindowPadding, apply: Callable[[Tensor, WindowPadding], Tensor]
+) -> Tensor:
+    """TFLite has no one-dimensional windows: give the input a height of one."""
+    if x.rank != window.rank + 2:
+        raise InvalidInputError(f"a window of {window.rank} axes does not suit an input of rank {x.rank}")
+    if window.rank != 1:
+        return apply(x, window)
+    return b.squeeze(apply(b.unsqueeze(x, 2), window.with_leading_axis()), 2)
+
+
+@from_onnx("Conv")
+def upgrade_conv(
+    b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, group: int = 1, **attrs: Any
+) -> Tensor:
+    known_attributes(attrs)
+    window = WindowPadding.from_onnx(dims.fixed_shape(weights.shape[2:]), attrs)
+    if window.rank > 3:
+        raise UnsupportedError("TFLite has no convolution above three dimensions")
+    if bias is not None and bias.shape != weights.shape[:1] and not dims.open_count(bias.shape):
+        raise InvalidInputError("its bias does not have one value for each filter")
+    filters = b.unsqueeze(weights, 2) if window.rank == 1 else weights
+    return in_two_dimensions(b, x, window, lambda x, w: b.op("Conv", x, filters, bias, window=w, group=group))
+
+
+@to_tflite("Conv")
+def lower_conv(
+    b: Lowering,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    window: WindowPadding,
+    group: int,
+    last: bool,
+) -> Tensor | list[Tensor]:
+    padding = window.tflite_padding(spatial_sizes(x, last))
+    if padding is None:
+        x, window, padding = b.pad_axes(x, window_pairs(b, x, window, last)), window.with_pads(), "VALID"
+    filters, depth = dims.fixed_shape(weights.shape[:2])
+    bias, options = lowered_bias(b, x, weights, bias, filters), tflite_options(window, padding)
+    if window.rank == 3 and group > 1:
+        count = few(group, "groups in three dimensions")
+        parts = zip(
+            *(
+                b.split(t, axis, [n] * count)
+                for t, axis, n in ((x, -1, depth), (weights, 0, filters // group), (bias, 0, filters // group))
+            )
+        )
+        return b.concat([b.op("Conv", *part, window=window, group=1, last=last) for part in parts], -1)
+    if window.rank == 3:
+        return b.emit("CONV_3D", x, b.laid_out(weights, (2, 3, 4, 1, 0)), bias, **options)
+    if depth == 1 and group > 1:
+        weights = b.laid_out(weights, (1, 2, 3, 0))
+        return b.emit("DEPTHWISE_CONV_2D", x, weights, bias, depth_multiplier=filters // group, **options)
+    return b.emit("CONV_2D", x, b.laid_out(weights, (0, 2, 3, 1)), bias, **options)
+
+
+INTEGER_KERNELS["Conv"] = lambda node: node.attrs["window"].rank == 2 and has_integer_kernel(node)
+
+
+def onnx_attributes(window: WindowPadding, sizes: Sequence[Dim]) -> dict[str, Any] | None:
+    """ONNX's attributes for a window, or None where ONNX Runtime would not follow them."""
+    attrs: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides}
+    if max(window.dilations) > 1:
+        attrs["dilations"] = window.dilations
+    fixed = window.resolved(sizes)
+    if fixed is not None:
+        return attrs | {"pads": fixed.onnx_pads()}
+    # Its auto_pad is right only with no dilation, and with no window shorter than its stride.
+    plain = "dilations" not in attrs and all(k >= s for k, s in zip(window.kernel, window.strides))
+    return attrs | {"auto_pad": window.rule.upper()} if plain else None
+
+
+@to_onnx("Conv")
+def export_conv(
+    b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, group: int
+) -> Tensor | list[Tensor]:
+    attrs = onnx_attributes(window, x.shape[2:])
+    if attrs is None:
+        padded = b.pad_axes(x, window_pairs(b, x, window, False))
+        return b.op("Conv", padded, weights, bias, window=window.with_pads(), group=group)
+    return b.emit("Conv", x, weights, bias, group=group, **attrs)

@@ -1,0 +1,160 @@
+"""Transposed convolutions. Their pads crop the result, and a negative amount extends it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, Length, Size
+from padconv.converters.export import Exporter
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.ops.conv import finish, in_two_dimensions, known_attributes, tflite_options, tflite_window
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import Tensor
+from padconv.schemas.window import WindowPadding
+
+
+def _transposed(
+    b: Builder,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    window: WindowPadding,
+    crops: Sequence[tuple[Length, Length]],
+) -> Tensor:
+    """The core operator extends by less than a stride, as both runtimes do. Anything else is a Pad after it."""
+    fixed = [(a, z) for (a, z), s in zip(crops, window.strides) if isinstance(a, int) and isinstance(z, int) and z > -s]
+    if len(fixed) == len(crops):
+        return b.op("ConvTranspose", x, weights, bias, window=window.with_pads(fixed))
+    full = b.op("ConvTranspose", x, weights, window=window.with_pads())
+    y = b.pad(full, [(0, 0), (0, 0), *((-a, -z) for a, z in crops)])
+    return y if bias is None else b.add(y, b.along(bias, 1, y.rank))
+
+
+def _to_size(
+    b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, sizes: Sequence[Length]
+) -> Tensor:
+    crops = []
+    for axis, size in enumerate(sizes):
+        n, stride = x.shape[axis + 1], window.strides[axis]
+        if isinstance(n, int) and isinstance(size, int):
+            if window.output_size(axis, size) != n:
+                raise InvalidInputError(f"an output of {size} on axis {axis + 1} cannot come from an input of {n}")
+        elif isinstance(size, Size):
+            # Where the size is the usual function of an open input, the crops are plain numbers.
+            item, usual = dims.items_of(size.tensor)[0], (0, max(window.full_size(axis, 0), 0))
+            more = next((k for k in usual if dims.combine("Add", dims.combine("Mul", n, stride), k) is item), None)
+            if more is not None:
+                crops.append(window.transposed_crop(axis, 0, more))
+                continue
+        crops.append(window.transposed_crop(axis, b.dim(x, axis + 1), size))
+    return _transposed(b, b.first(x), weights, bias, window, crops)
+
+
+@from_tflite("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def lift_transpose_conv(
+    b: Lifter, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None, **options: Any
+) -> Tensor:
+    bias = lifted_bias(x, weights, bias)
+    weights = b.transpose(weights, (3, 0, 1, 2) if x.rank == 4 else (4, 3, 0, 1, 2))
+    window = tflite_window(weights.shape[2:], options)
+    return finish(b, _to_size(b, x, weights, bias, window, b.lengths(shape)[1:-1]), options)
+
+
+@from_tflite("CUSTOM:Convolution2DTransposeBias")
+def lift_mediapipe_transpose_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor, *, custom: bytes) -> Tensor:
+    padding, stride_w, stride_h = (int(n) for n in np.frombuffer(custom, "<i4", 3))
+    weights = b.transpose(weights, (3, 0, 1, 2))
+    window = tflite_window(weights.shape[2:], {"padding": padding - 1, "stride_h": stride_h, "stride_w": stride_w})
+    lengths = [b.dim(x, 1), b.dim(x, 2)]
+    sizes = [window.full_size(axis, n) for axis, n in enumerate(lengths)]
+    if window.rule != "explicit":
+        sizes = [n * stride for n, stride in zip(lengths, window.strides)]
+    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not dims.open_count(x.shape[1:3]):
+        sizes = list(b.declared.shape[1:3])
+    return b.last(_to_size(b, x, weights, bias, window, sizes))
+
+
+@from_onnx("ConvTranspose")
+def upgrade_conv_transpose(
+    b: Upgrader,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    **attrs: Any,
+) -> Tensor:
+    known_attributes(attrs)
+    window = WindowPadding.from_onnx(dims.fixed_shape(weights.shape[2:]), attrs)
+    sizes = dims.fixed_shape(x.shape[2:]) if output_shape else x.shape[2:]
+    window = window.transposed_from_onnx(sizes, output_padding, output_shape[-window.rank :])
+    filters = b.unsqueeze(weights, 2) if window.rank == 1 else weights
+
+    def apply(x: Tensor, window: WindowPadding) -> Tensor:
+        if group == 1 and window.rank == 2 and max(window.dilations) == 1:
+            return _transposed(b, x, filters, bias, window, window.pads)
+        return _as_convolution(b, x, filters, bias, window, group)
+
+    return in_two_dimensions(b, x, window, apply)
+
+
+def _as_convolution(
+    b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, group: int
+) -> Tensor:
+    """The definition: zeros between the input's cells, and then a convolution with mirrored weights."""
+    border: dict[int, tuple[Length, Length]] = {}
+    for index, axis in enumerate(range(2, x.rank)):
+        stride, reach, (before, after) = window.strides[index], window.extent(index) - 1, window.pads[index]
+        if stride > 1:
+            sizes = [n * stride if a == axis else n for a, n in enumerate(b.sizes(x))]
+            x = b.reshape(b.pad_axes(b.unsqueeze(x, axis + 1), {axis + 1: (0, stride - 1)}), sizes)
+        border[axis] = reach - before, reach - after - (stride - 1)
+    channels, outputs, *kernel = dims.fixed_shape(weights.shape)
+    grouped = b.reshape(b.flip(weights, *range(2, x.rank)), [group, channels // group, outputs, *kernel])
+    filters = b.reshape(b.move_axis(grouped, 1, 2), [group * outputs, channels // group, *kernel])
+    plain = replace(window.with_pads(), strides=(1,) * window.rank)
+    return b.op("Conv", b.pad_axes(x, border), filters, bias, window=plain, group=group)
+
+
+@to_tflite("ConvTranspose")
+def lower_conv_transpose(
+    b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, last: bool
+) -> Tensor | list[Tensor]:
+    same = replace(window, rule="same_upper")
+    if all(window.pads[axis] == same.transposed_crop(axis, 0, 0) for axis in range(2)):
+        padding = "SAME"
+    elif all(before == 0 and after <= 0 for before, after in window.pads):
+        padding = "VALID"
+    else:
+        whole = window.with_pads([(0, min(after, 0)) for _, after in window.pads])
+        y = b.op("ConvTranspose", x, weights, bias, window=whole, last=last, grid=b.out.quant)
+        return b.pad(y, [(0, 0), *((-before, -max(after, 0)) for before, after in window.pads), (0, 0)])
+    sizes = [window.full_size(axis, b.dim(x, axis + 1)) - sum(window.pads[axis]) for axis in range(2)]
+    shape = b.int32([b.dim(x, 0), *sizes, dims.fixed(weights.shape[1])])
+    bias = bias and lowered_bias(b, x, weights, bias, weights.shape[1])
+    options = tflite_options(window, padding, dilated=False)
+    return b.emit("TRANSPOSE_CONV", shape, b.laid_out(weights, (1, 2, 3, 0)), x, bias, **options)
+
+
+INTEGER_KERNELS["ConvTranspose"] = lambda node: has_integer_kernel(node, channel_axis=1)
+
+
+@to_onnx("ConvTranspose")
+def export_conv_transpose(
+    b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding
+) -> list[Tensor]:
+    crops = window.with_pads([(before, max(after, 0)) for before, after in window.pads])
+    attrs = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+    extra = [max(-after, 0) for _, after in window.pads]
+    return b.emit("ConvTranspose", x, weights, bias, pads=crops.onnx_pads(), output_padding=extra, **attrs)

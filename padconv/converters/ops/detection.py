@@ -1,0 +1,125 @@
+"""Non-maximum suppression, and the SSD post-processing that is built on it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, Length
+from padconv.converters.lift import Lifter
+from padconv.converters.loops import scan
+from padconv.converters.registry import from_onnx, from_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.formats.tflite_schema import custom_options
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, INT32, INT64, Open, Tensor
+from padconv.schemas.window import at_least
+
+
+def _selected(b: Builder, boxes: Tensor, scores: Tensor, most: Length, overlap: Tensor, floor: Tensor) -> Tensor:
+    """ONNX's operator on one image: rows of (0, class, box). It drops a box above `overlap`, and keeps one above `floor`."""
+    limits_ = [b.vector([most]), b.reshape(overlap, [1]), b.reshape(floor, [1])]
+    return b.typed(
+        "NonMaxSuppression", [b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), *limits_], [Tensor(INT64, (Open(), 3))]
+    )[0]
+
+
+def _filled(b: Builder, x: Tensor, rows: Length) -> Tensor:
+    """`x` with zero rows after it, up to a length that does not depend on how many there were."""
+    y = b.pad_axes(x, {0: (0, rows - b.dim(x, 0))})
+    return b.op("Reshape", y, b.vector([rows, *b.sizes(x)[1:]]))
+
+
+def _next_to(value: Any, toward: float) -> Tensor:
+    """One format compares with > where the other has >=. Denormals are avoided: a runtime may flush them."""
+    near = np.nextafter(np.float32(value), np.float32(toward))
+    return Tensor.constant(near if value != 0 else math.copysign(1e-37, toward), FLOAT)
+
+
+@from_tflite("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def lift_nms(
+    b: Lifter, boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, floor: Tensor, sigma: Tensor | None = None
+) -> list[Tensor]:
+    if sigma is not None and sigma.value.any():
+        raise UnsupportedError("ONNX has no soft suppression")
+    if overlap.value.item() <= 0:
+        raise UnsupportedError("ONNX cannot suppress boxes that do not overlap")
+    count = b.length(most)
+    picked = b.gather(_selected(b, boxes, b.unsqueeze(scores, 0), count, _next_to(overlap.scalar(), -1), floor), 2, 1)
+    kept = [] if sigma is None else [_filled(b, b.gather(scores, picked), count)]
+    return [_filled(b, picked, count), *kept, b.scalar(b.dim(picked, 0))]
+
+
+@from_tflite("CUSTOM:TFLite_Detection_PostProcess")
+def lift_detection(
+    b: Lifter, encodings: Tensor, predictions: Tensor, anchors: Tensor, *, custom: bytes
+) -> list[Tensor]:
+    options = custom_options(custom)
+    classes, most, each = options["num_classes"], options["max_detections"], options["max_classes_per_detection"]
+    scales = np.array([options[f"{key}_scale"] for key in "yxhw"], FLOAT)
+    shift, growth = b.split(b.div(b.slice(b.squeeze(encodings, 0), 1, 0, 4), scales), 1, [2, 2])
+    middle, size = b.split(b.requantize(anchors, None), 1, [2, 2])
+    centre, half = b.add(b.mul(shift, size), middle), b.mul(b.mul(b.op("Exp", growth), 0.5), size)
+    boxes = b.concat([b.sub(centre, half), b.add(centre, half)], 1)
+    scores = b.slice(b.squeeze(b.requantize(predictions, None), 0), 1, dims.fixed(predictions.shape[2]) - classes)
+    thresholds = (
+        Tensor.constant(options["nms_iou_threshold"], FLOAT),
+        _next_to(options["nms_score_threshold"], -math.inf),
+    )
+    if options.get("use_regular_nms"):
+        rows = _selected(b, boxes, b.transpose(scores, (1, 0)), options.get("detections_per_class", 100), *thresholds)
+        found = b.op("GatherND", scores, b.gather(rows, [2, 1], 1))
+        count = most - at_least(most - b.dim(found, 0), 0)
+        best, order = (
+            b.slice(t, 0, 0, count) for t in b.ops("TopK", b.pad(found, [(0, most)], fill=-math.inf), b.vector([most]))
+        )
+        labels, picked = (b.gather(b.gather(rows, column, 1), order) for column in (1, 2))
+    else:
+        if each != 1:
+            raise UnsupportedError("LiteRT's releases lay out several classes for each detection differently")
+        top = b.reduce("Max", scores, [1], False)
+        picked = b.gather(_selected(b, boxes, b.unsqueeze(top, 0), most, *thresholds), 2, 1)
+        best, labels, count = b.gather(top, picked), b.gather(b.op("ArgMax", scores, axis=1), picked), b.dim(picked, 0)
+    results = b.gather(boxes, picked), b.cast(labels, FLOAT), best
+    return [*(b.unsqueeze(_filled(b, t, most * each), 0) for t in results), b.cast(b.vector([count]), FLOAT)]
+
+
+@from_onnx("NonMaxSuppression")
+def upgrade_nms(
+    b: Upgrader,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap: Tensor | None = None,
+    floor: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    """TFLite suppresses within one list of scores, so this loops over images and classes."""
+    if center_point_box:
+        centre, size = b.split(boxes, 2, [2, 2])
+        boxes = b.concat([b.sub(centre, b.div(size, 2)), b.add(centre, b.div(size, 2))], 2)
+    images, classes, total = b.sizes(scores)
+    limit = b.length(b.op("Min", b.op("Max", b.reshape(most, [1]), 0), total)) if most is not None and most.size else 0
+    if limit == 0:
+        return Tensor.constant(np.zeros((0, 3), INT64))
+    overlap = b.reshape(overlap, []) if overlap is not None and overlap.size else Tensor.constant(0, FLOAT)
+    overlap = b.add(b.mul(overlap, 1 + 2.0**-23), 1e-37) if overlap.data is None else _next_to(overlap.scalar(), 2)
+    floor = b.reshape(floor, []) if floor is not None and floor.size else Tensor.constant(-math.inf, FLOAT)
+    lists, per_image, count = b.reshape(scores, [images * classes, total]), b.scalar(classes), b.scalar(limit, INT32)
+    width = b.arange(0, limit)
+
+    def step(c: Builder, index: Tensor, _: list[Tensor]) -> list[Tensor]:
+        inputs = [c.gather(boxes, c.div(index, per_image)), c.gather(lists, index), count, overlap, floor]
+        picked, valid = c.typed("NON_MAX_SUPPRESSION_V4", inputs, [Tensor(INT32, width.shape), Tensor(INT32, ())])
+        return [c.where(c.op("Less", c.cast(width, INT32), valid), picked, -1)]
+
+    [table] = scan(b, images * classes, [], step)
+    places = b.op("NonZero", b.op("GreaterOrEqual", table, 0))
+    row = b.gather(places, 0, 1)
+    return b.stack(
+        [b.div(row, per_image), b.op("Mod", row, per_image), b.cast(b.op("GatherND", table, places), INT64)], 1
+    )

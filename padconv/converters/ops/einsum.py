@@ -1,0 +1,74 @@
+"""Einsum, as transposes, sums and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from padconv.converters.builder import Builder, Length, product
+from padconv.converters.ops.matmul import matmul
+from padconv.converters.registry import from_onnx
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import Tensor
+
+Term = tuple[Tensor, list[str]]
+
+
+def _labels(text: str, rank: int) -> list[str]:
+    """One label for each axis. Those of an ellipsis are numbered from its end, as broadcasting aligns them."""
+    head, dots, tail = text.partition("...")
+    hidden = [str(i) for i in range(rank - len(head) - len(tail) - 1, -1, -1)] if dots else []
+    if len(head) + len(hidden) + len(tail) != rank:
+        raise InvalidInputError(f"'{text}' does not suit a tensor of rank {rank}")
+    return [*head, *hidden, *tail]
+
+
+def _summed(b: Builder, term: Term, keep: Iterable[str]) -> Term:
+    """Take diagonals of repeated labels, and sum over the labels that nothing else needs."""
+    x, labels = term
+    for axis in range(x.rank - 1, -1, -1):
+        first = labels.index(labels[axis])
+        if first != axis:
+            steps = b.arange(0, b.dim(x, axis))
+            diagonal = b.op("Equal", b.along(steps, first, x.rank), b.along(steps, axis, x.rank))
+            x, labels = b.reduce("Sum", b.where(diagonal, x, 0), [axis], False), labels[:axis] + labels[axis + 1 :]
+    needed = set(keep)
+    x = b.reduce("Sum", x, [axis for axis, label in enumerate(labels) if label not in needed], False)
+    return x, [label for label in labels if label in needed]
+
+
+def _contract(b: Builder, left: Term, right: Term, keep: set[str]) -> Term:
+    (x, ours), (y, theirs) = _summed(b, left, {*keep, *right[1]}), _summed(b, right, {*keep, *left[1]})
+    batch = [label for label in ours if label in theirs and label in keep]
+    inner = [label for label in ours if label in theirs and label not in keep]
+    rows, columns = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
+
+    def sizes(t: Tensor, labels: list[str], chosen: list[str]) -> list[Length]:
+        return [b.dim(t, labels.index(label)) for label in chosen]
+
+    def matrix(t: Tensor, labels: list[str], first: list[str], second: list[str]) -> Tensor:
+        ordered = b.transpose(t, [labels.index(label) for label in batch + first + second])
+        return b.reshape(
+            ordered, [*sizes(t, labels, batch), *(product(sizes(t, labels, part)) for part in (first, second))]
+        )
+
+    result = matmul(b, matrix(x, ours, rows, inner), matrix(y, theirs, inner, columns))
+    shape = [*b.sizes(result)[:-2], *sizes(x, ours, rows), *sizes(y, theirs, columns)]
+    return b.reshape(result, shape), batch + rows + columns
+
+
+@from_onnx("Einsum")
+def upgrade_einsum(b: Upgrader, *inputs: Tensor, equation: str) -> Tensor:
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = [(x, _labels(text, x.rank)) for x, text in zip(inputs, left.split(","), strict=True)]
+    every = [label for _, labels in terms for label in labels]
+    hidden = sorted({label for label in every if label.isdigit()}, key=int, reverse=True)
+    if arrow:
+        wanted = _labels(right, len(right.replace("...", "")) + len(hidden) * ("..." in right))
+    else:
+        wanted = hidden + sorted(label for label in every if every.count(label) == 1 and label not in hidden)
+    term = terms[0]
+    for index, other in enumerate(terms[1:], 2):
+        term = _contract(b, term, other, {*wanted, *(label for _, labels in terms[index:] for label in labels)})
+    x, labels = _summed(b, term, wanted)
+    return b.transpose(x, [labels.index(label) for label in wanted])

@@ -1,0 +1,257 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import core, dims
+from padconv.converters.export import Exporter
+from padconv.converters.forms import merge_axes, on_bytes, on_one_grid, plain, regrid, runs
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, Handler, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.formats.onnx_types import code_of, dtype_of
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor
+
+# Core operator: TFLite's name for it.
+_BINARY = {
+    **{"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Div": "DIV", "FloorDiv": "FLOOR_DIV", "Mod": "FLOOR_MOD"},
+    **{"Pow": "POW", "Max": "MAXIMUM", "Min": "MINIMUM", "Equal": "EQUAL", "NotEqual": "NOT_EQUAL", "Less": "LESS"},
+    **{"LessOrEqual": "LESS_EQUAL", "Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "And": "LOGICAL_AND"},
+    **{"Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT", "Atan2": "ATAN2"},
+    **{"PRelu": "PRELU", "Where": "SELECT_V2"},
+}
+_UNARY = {op: op.upper() for op in core.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
+_UNARY["Not"] = "LOGICAL_NOT"
+_BROADCAST_RANK = 4  # what every release of TFLite broadcasts in
+
+
+def _emitted(name: str) -> Handler:
+    return lambda b, *inputs: b.emit(name, *inputs)
+
+
+for _op, _name in (_BINARY | _UNARY).items():
+    from_tflite[_name] = plain(_op)
+to_tflite.update({op: _emitted(name) for op, name in _UNARY.items()})
+from_onnx.update({op: plain(op) for op in {*_UNARY, "Where", "BitwiseXor"} - {"Rsqrt"}})
+
+from_tflite("SQUARE")(lambda b, x: b.mul(x, x))
+from_tflite("SQUARED_DIFFERENCE")(lambda b, x, y: b.mul(*[b.sub(x, y)] * 2))
+from_tflite("ADD_N")(lambda b, *inputs: functools.reduce(b.add, inputs))
+from_tflite("ZEROS_LIKE")(lambda b, x: b.expand_as(Tensor.constant(0, x.dtype), x))
+
+
+@from_tflite("SELECT")
+def lift_select(b: Lifter, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """A one-dimensional condition chooses whole rows."""
+    return b.where(b.along(condition, 0, x.rank) if condition.rank == 1 and x.rank > 1 else condition, x, y)
+
+
+@from_tflite("CAST")
+def lift_cast(b: Lifter, x: Tensor) -> Tensor:
+    if b.declared.dtype.kind == "c":
+        return b.complex(b.cast(x, FLOAT), b.expand_as(Tensor.constant(0, FLOAT), x))
+    return b.cast(b.op("Raw", x, quant=x.quant) if x.quant else x, b.declared.stored)
+
+
+@from_tflite("BITCAST")
+def lift_bitcast(b: Lifter, x: Tensor) -> Tensor:
+    to = b.declared.dtype
+    if x.dtype != to and not (x.dtype.kind in "iu" and to.kind in "iu" and x.dtype.itemsize == to.itemsize):
+        raise UnsupportedError("only a change of sign between integers of one width is supported")
+    return b.cast(x, to)
+
+
+@from_tflite("BUCKETIZE")
+def lift_bucketize(b: Lifter, x: Tensor, *, boundaries: Sequence[float] = ()) -> Tensor:
+    passed = b.op(
+        "GreaterOrEqual", b.unsqueeze(b.cast(x, x.dtype if x.dtype.kind == "f" else FLOAT), -1), list(boundaries)
+    )  # type: ignore[arg-type]
+    return b.reduce("Sum", b.cast(passed, INT32), [-1], False)
+
+
+@from_onnx("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", *core.COMPARISONS - {"NotEqual"})
+def upgrade_binary(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+    if broadcast and axis is not None:  # before opset 7
+        y = b.unsqueeze(y, *range(y.rank, x.rank - dims.axis_of(axis, x.rank)))
+    return b.op("NotEqual" if b.source.op == "Xor" else b.source.op, x, y)
+
+
+from_onnx("Sum")(lambda b, *inputs: functools.reduce(b.add, inputs))
+from_onnx("Mean")(lambda b, *inputs: b.div(functools.reduce(b.add, inputs), len(inputs)))
+from_onnx("Max", "Min")(lambda b, *inputs: functools.reduce(lambda x, y: b.op(b.source.op, x, y), inputs))
+from_onnx("Reciprocal")(lambda b, x: b.div(1, x))
+from_onnx("Identity", "OptionalGetElement")(lambda b, x: x)
+from_onnx("OptionalHasElement")(lambda b, x=None: Tensor.constant(x is not None))
+from_onnx("IsNaN")(lambda b, x: b.op("NotEqual", x, x))
+from_onnx("BitwiseNot")(lambda b, x: b.sub(-1 if x.dtype.kind == "i" else np.iinfo(x.dtype).max, x))
+
+
+@from_onnx("Cast", "CastLike")
+def upgrade_cast(
+    b: Upgrader, x: Tensor, like: Tensor | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
+) -> Tensor:
+    dtype = dtype_of(to) if like is None else like.dtype
+    if any(
+        t.kind not in "biuf" and t.name != "bfloat16" for t in ([dtype] if x.data is not None else [dtype, x.dtype])
+    ) or dtype.name.startswith("float8"):
+        raise UnsupportedError(f"TFLite cannot cast {x.dtype} to {dtype}")
+    return b.cast(x, dtype)
+
+
+@from_onnx("Dropout")
+def upgrade_dropout(
+    b: Upgrader, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, **_: Any
+) -> list[Tensor]:
+    if training is not None and training.value.any() and (rate is None or rate.value.any()):
+        raise UnsupportedError("its result is random in training mode")
+    return [x, b.expand_as(Tensor.constant(True, BOOL if b.opset >= 10 else x.dtype), x)] if b.wants(1) else [x]
+
+
+@from_onnx("IsInf")
+def upgrade_is_inf(b: Upgrader, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    if detect_negative and detect_positive:
+        return b.op("Equal", b.op("Abs", x), math.inf)
+    return b.op("Equal", x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
+
+
+@from_onnx("Mod")
+def upgrade_mod(b: Upgrader, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
+    if not fmod or x.dtype.kind == "u":
+        return b.op("Mod", x, y)
+    size = b.op("Mod", b.op("Abs", x), b.op("Abs", y))  # C's remainder has the sign of the dividend
+    return b.where(b.op("Less", x, 0), b.op("Neg", size), size)
+
+
+@from_onnx("Pow")
+def upgrade_pow(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0) -> Tensor:
+    power = y.scalar() if y.rank <= x.rank else None
+    if power in (1, 2, 3, 4):
+        return functools.reduce(b.mul, [x] * int(power))
+    if x.dtype.kind == "f" or (y.dtype.kind != "f" and x.dtype.itemsize <= 4):
+        return b.op("Sqrt", x) if power == 0.5 else b.op("Pow", x, b.cast(y, x.dtype))
+    if y.data is None or (y.value % 1).any() or not 0 <= y.value.min() <= y.value.max() < 64:
+        if x.data is None or y.data is None:
+            raise UnsupportedError(f"TFLite has no exact power of {x.dtype} to {y.dtype}")
+        return Tensor.constant(np.power(x.value, y.value.astype(np.float64)), x.dtype)
+    result, exponents = b.expand_as(Tensor.constant(1, x.dtype), b.add(x, b.cast(y, x.dtype))), y.value.astype(INT64)
+    for bit in range(int(exponents.max()).bit_length()):
+        result, x = b.where(Tensor.constant(exponents >> bit & 1, BOOL), b.mul(result, x), result), b.mul(x, x)
+    return result
+
+
+@from_onnx("BitShift")
+def upgrade_bit_shift(b: Upgrader, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+    if x.dtype.kind != "u" or y.value.max(initial=0) >= 8 * x.dtype.itemsize:
+        raise UnsupportedError("only shifts of unsigned integers by less than their width are supported")
+    return b.op("RightShift", x, y) if direction == "RIGHT" else b.mul(x, np.left_shift(np.ones_like(y.value), y.value))
+
+
+@from_onnx("BitwiseAnd", "BitwiseOr")
+def upgrade_bitwise(b: Upgrader, x: Tensor, y: Tensor) -> Tensor:
+    """TFLite has only xor and shifts, so the bits are taken apart along a new axis."""
+    if x.dtype.itemsize > 4:
+        raise UnsupportedError("TFLite has no bitwise operators on 64-bit integers")
+    places = np.arange(8 * x.dtype.itemsize, dtype=INT32)
+    bits = [b.op("Mod", b.op("RightShift", b.unsqueeze(b.cast(t, INT32), -1), places), 2) for t in (x, y)]
+    kept = b.op("Min" if b.source.op == "BitwiseAnd" else "Max", *bits)
+    return b.cast(b.reduce("Sum", b.mul(kept, np.left_shift(np.int32(1), places)), [-1], False), x.dtype)
+
+
+@to_tflite(*_BINARY)
+def lower_broadcasting(b: Lowering, *inputs: Tensor) -> Tensor | list[Tensor]:
+    op, out, x, y = b.current.op, b.out, inputs[-2], inputs[-1]
+    if op in ("Div", "FloorDiv") and x.dtype == INT64:
+        return _divide_int64(b, x, y, floor=op == "FloorDiv")
+    if op in ("Max", "Min"):
+        inputs = regrid(b, x), regrid(b, y)
+    if op == "Atan2" or (op == "PRelu" and x.shape != out.shape):
+        inputs = b.expand_as(x, b.add(x, y)), b.expand_as(y, b.add(x, y))
+    if out.rank > _BROADCAST_RANK and not dims.open_count(out.shape) and len({t.shape for t in inputs}) > 1:
+        aligned = [b.with_rank(t, out.rank) for t in inputs]
+        groups = runs([tuple(t.shape[axis] == 1 for t in aligned) for axis in range(out.rank)])
+        if len(groups) < out.rank:
+            merged = b.op(op, *(merge_axes(b, t, groups) for t in aligned), grid=out.quant)
+            return b.reshape(merged, dims.fixed_shape(out.shape))
+    return b.emit(_BINARY[op], *inputs)
+
+
+def _divide_int64(b: Lowering, x: Tensor, y: Tensor, floor: bool) -> Tensor:
+    """TFLite has no int64 division. Estimates in float32 gain 22 bits each, and the exact remainder guides them."""
+    remainder = b.op("Mod", x, y)
+    whole, divisor, quotient = b.sub(x, remainder), b.cast(y, FLOAT), None
+    for _ in range(3):
+        left = whole if quotient is None else b.sub(whole, b.mul(quotient, y))
+        estimate = b.clip(b.op("Round", b.div(b.cast(left, FLOAT), divisor)), -(2.0**63) + 2**40, 2.0**63 - 2**40)
+        quotient = b.cast(estimate, INT64) if quotient is None else b.add(quotient, b.cast(estimate, INT64))
+    assert quotient is not None
+    if floor:
+        return quotient
+    return b.add(quotient, b.cast(b.op("And", b.op("Less", quotient, 0), b.op("NotEqual", remainder, 0)), INT64))
+
+
+@to_tflite("Abs", "Sign")
+def lower_signs(b: Lowering, x: Tensor) -> Tensor | list[Tensor]:
+    if x.dtype != INT64:
+        return b.emit(b.current.op.upper(), x)
+    return b.op("Max", x, b.op("Neg", x)) if b.current.op == "Abs" else b.clip(x, -1, 1)
+
+
+@to_tflite("Cast")
+def lower_cast(b: Lowering, x: Tensor, *, to: DType) -> list[Tensor]:
+    if to == np.uint64:
+        raise UnsupportedError("TFLite cannot cast to uint64")
+    return b.emit("CAST", x)
+
+
+def _integer_sum(node: Node) -> bool:
+    """The kernels scale both inputs down to add them, and cannot scale the sum up by 2**19 or more."""
+    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
+    return on_one_grid(node) and all(2**-10 <= step / steps[2] < 2**8 for step in steps[:2])
+
+
+def _integer_product(node: Node) -> bool:
+    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
+    return on_one_grid(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
+
+
+INTEGER_KERNELS.update(Add=_integer_sum, Sub=_integer_sum, Mul=_integer_product, Max=on_one_grid, Min=on_one_grid)
+INTEGER_KERNELS["PRelu"] = lambda node: on_bytes(node) and node.inputs[0].shape == node.output.shape
+
+to_onnx("NotEqual")(lambda b, x, y: b.op("Not", b.op("Equal", x, y)))
+to_onnx("Rsqrt")(lambda b, x: b.emit("Reciprocal", b.op("Sqrt", x)))
+to_onnx("Cast")(lambda b, x, to: b.emit("Cast", x, to=code_of(to)))
+
+
+@to_onnx("FloorDiv")
+def export_floor_div(b: Exporter, x: Tensor, y: Tensor) -> Tensor:
+    return b.op("Floor", b.div(x, y)) if x.dtype.kind == "f" else b.div(b.sub(x, b.op("Mod", x, y)), y)
+
+
+@to_onnx("Mod")
+def export_mod(b: Exporter, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
+    if x.dtype.kind != "f":
+        return b.emit("Mod", x, y)
+    [rest] = b.emit("Mod", x, y, out=[Tensor(x.dtype, b.out.shape)], fmod=1)
+    return b.where(b.op("Less", b.mul(b.op("Sign", rest), b.op("Sign", y)), 0), b.add(rest, y), rest)
+
+
+@to_onnx("BitwiseXor")
+def export_xor(b: Exporter, x: Tensor, y: Tensor) -> list[Tensor]:
+    b.need(18, "BitwiseXor")
+    return b.emit("BitwiseXor", x, y)
+
+
+@to_onnx("RightShift")
+def export_right_shift(b: Exporter, x: Tensor, y: Tensor) -> Tensor:
+    """ONNX shifts only unsigned integers. TFLite's arithmetic shift is a floor division, by a clamped amount."""
+    bits = 8 * x.dtype.itemsize
+    divisors = b.gather(Tensor.constant(2 ** np.arange(bits), INT64), b.clip(b.cast(y, INT64), 0, bits - 1))
+    return b.cast(b.op("FloorDiv", b.cast(x, INT64), divisors), x.dtype)

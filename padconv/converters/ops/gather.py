@@ -1,0 +1,94 @@
+"""Operators that read by index."""
+
+from __future__ import annotations
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, product
+from padconv.converters.forms import from_start, linear_indices, one_hot, regrid
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.graph import INT32, INT64, Open, Tensor
+
+from_tflite("GATHER_ND")(lambda b, x, indices: b.op("GatherND", x, b.cast(indices, INT64)))
+from_tflite("EMBEDDING_LOOKUP")(lambda b, indices, table: b.gather(table, indices))
+from_tflite("WHERE")(lambda b, x: b.op("NonZero", x))
+
+
+def _batch_offsets(b: Builder, x: Tensor, count: int, rank: int) -> Tensor:
+    """The number of each batch, where the first `count` axes are batches, in a tensor of `rank` axes."""
+    sizes = b.sizes(x)[:count]
+    return b.reshape(b.arange(0, product(sizes)), [*sizes, *[1] * (rank - count)])
+
+
+@from_tflite("GATHER")
+def lift_gather(b: Lifter, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
+    axis, count = dims.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    indices = indices if indices.dtype == INT32 else b.cast(indices, INT64)
+    if count == 0:
+        return b.gather(x, indices, axis)
+    rows, between = b.move_axis(x, axis, count), axis - count
+    sizes = b.sizes(rows)
+    at = b.add(b.cast(indices, INT64), b.mul(_batch_offsets(b, x, count, indices.rank), b.scalar(sizes[count])))
+    y, first = b.gather(b.reshape(rows, [product(sizes[: count + 1]), *sizes[count + 1 :]]), at), indices.rank
+    return b.transpose(
+        y, [*range(count), *range(first, first + between), *range(count, first), *range(first + between, y.rank)]
+    )
+
+
+@from_tflite("ONE_HOT")
+def lift_one_hot(b: Lifter, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Tensor:
+    return b.where(one_hot(b, indices, b.length(depth), axis), b.reshape(on, []), b.reshape(off, []))
+
+
+@from_tflite("UNIQUE")
+def lift_unique(b: Lifter, x: Tensor) -> list[Tensor]:
+    wide = b.cast(x, x.dtype if x.dtype.kind == "f" else INT64)
+    made = [Tensor(wide.dtype, (Open(),)), Tensor(INT64, (Open(),)), Tensor(INT64, x.shape)]
+    values, _, places = b.typed("Unique", [wide], made, sorted=0)
+    return [b.cast(values, x.dtype), places]
+
+
+from_onnx("Gather")(
+    lambda b, x, indices, axis=0: b.gather(x, from_start(b, indices, b.dim(x, dims.axis_of(axis, x.rank))), axis)
+)
+from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1)), (1, 0)))
+
+
+@from_onnx("GatherND")
+def upgrade_gather_nd(b: Upgrader, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    indices = from_start(b, b.cast(indices, INT64), b.vector(sizes[batch_dims : batch_dims + depth]))
+    if batch_dims:
+        batch = b.expand_as(_batch_offsets(b, x, batch_dims, indices.rank), b.slice(indices, -1, 0, 1))
+        x, indices = b.reshape(x, [product(sizes[:batch_dims]), *sizes[batch_dims:]]), b.concat([batch, indices], -1)
+    return b.op("GatherND", x, indices)
+
+
+from_onnx("GatherElements")(
+    lambda b, x, indices, axis=0: b.gather(b.reshape(x, [-1]), linear_indices(b, x, indices, axis))
+)
+
+
+@from_onnx("OneHot")
+def upgrade_one_hot(b: Upgrader, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    indices, count = b.cast(indices, INT64), b.length(b.cast(depth, INT64))
+    if b.opset >= 11:
+        indices = b.where(b.op("Less", indices, 0), b.add(indices, b.scalar(count)), indices)
+    return b.where(one_hot(b, indices, count, axis), b.gather(values, 1), b.gather(values, 0))
+
+
+@from_onnx("Compress")
+def upgrade_compress(b: Upgrader, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return b.gather(b.reshape(x, [-1]) if axis is None else x, b.reshape(b.op("NonZero", condition), [-1]), axis or 0)
+
+
+to_tflite("Gather")(lambda b, x, indices, axis: b.emit("GATHER", regrid(b, x), _indices(b, indices), axis=axis))
+to_tflite("GatherND")(lambda b, x, indices: b.emit("GATHER_ND", regrid(b, x), _indices(b, indices)))
+to_tflite("NonZero")(lambda b, x: b.emit("WHERE", x))
+to_onnx("NonZero")(lambda b, x: b.transpose(b.emit("NonZero", x, out=[Tensor(INT64, b.out.shape[::-1])])[0], (1, 0)))
+
+
+def _indices(b: Lowering, indices: Tensor) -> Tensor:
+    return b.int32(indices) if indices.data is not None or indices in b.narrow else indices

@@ -1,0 +1,110 @@
+"""Dense layers and matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.converters.builder import Builder
+from padconv.converters.export import Exporter
+from padconv.converters.forms import merge_axes, on_one_grid
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.schemas.graph import FLOAT, Tensor
+
+_MATMUL_RANK = 5
+
+
+def swapped(b: Builder, x: Tensor) -> Tensor:
+    return b.move_axis(x, -1, -2)
+
+
+@from_onnx("MatMul")
+def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    if y.rank == 1:
+        return b.squeeze(matmul(b, x, b.unsqueeze(y, 1)), -1)
+    if x.rank == 1:
+        return b.squeeze(matmul(b, b.unsqueeze(x, 0), y), -2)
+    if y.rank == 2 and y.data is not None and x.data is None and x.dtype.kind == "f":
+        weights = swapped(b, y)
+        weights.name = y.name
+        return b.op("Gemm", x, weights)
+    return b.op("MatMul", x, y)
+
+
+from_tflite("BATCH_MATMUL")(
+    lambda b, x, y, adj_x=False, adj_y=False: matmul(b, swapped(b, x) if adj_x else x, swapped(b, y) if adj_y else y)
+)
+
+
+@from_tflite("FULLY_CONNECTED")
+def lift_fully_connected(
+    b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_num_dims: bool = False
+) -> Tensor:
+    rows = x if keep_num_dims else b.reshape(x, [-1, b.dim(weights, 1)])
+    return b.op("Gemm", rows, weights, lifted_bias(x, weights, bias))
+
+
+@from_onnx("Gemm")
+def upgrade_gemm(
+    b: Upgrader,
+    x: Tensor,
+    y: Tensor,
+    bias: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Tensor:
+    x, y = swapped(b, x) if transA else x, swapped(b, y) if transB else y
+    if alpha == beta == 1 and bias is not None and bias.data is not None and y.data is not None and x.data is None:
+        if x.dtype.kind == "f" and bias.shape in (y.shape[1:], (1, y.shape[1])):
+            return b.op("Gemm", x, swapped(b, y), b.reshape(bias, [-1]))
+    result = matmul(b, x, y) if alpha == 1 else b.mul(matmul(b, x, y), alpha)
+    return result if bias is None or beta == 0 else b.add(result, bias if beta == 1 else b.mul(bias, beta))
+
+
+@to_tflite("Gemm")
+def lower_gemm(b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    bias = lowered_bias(b, x, weights, bias, weights.shape[0])
+    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=x.rank != 2)
+
+
+def _before_swap(x: Tensor) -> Tensor | None:
+    node = x.producer
+    if node is None or node.op != "TRANSPOSE" or node.inputs[1].ints() != [*range(x.rank - 2), x.rank - 1, x.rank - 2]:
+        return None
+    return node.inputs[0]
+
+
+@to_tflite("MatMul")
+def lower_matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
+    if x.dtype != FLOAT:
+        return b.reduce("Sum", b.mul(b.unsqueeze(x, -1), b.unsqueeze(y, -3)), [-2], False)
+    if b.out.rank > _MATMUL_RANK:
+        rank, batch = b.out.rank, b.vector([*b.sizes(b.add(*(b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))))])
+        flat = [merge_axes(b, b.expand(t, batch), [range(rank - 2), [rank - 2], [rank - 1]]) for t in (x, y)]
+        return b.reshape(b.op("MatMul", *flat, grid=b.out.quant), [*b.lengths(batch)[:-2], b.dim(x, -2), b.dim(y, -1)])
+    plain = _before_swap(y)
+    return b.emit("BATCH_MATMUL", x, plain or y, adj_y=plain is not None)
+
+
+INTEGER_KERNELS["Gemm"] = has_integer_kernel
+INTEGER_KERNELS["MatMul"] = lambda node: (
+    on_one_grid(node) and node.output.stored != np.uint8 and node.output.rank <= _MATMUL_RANK
+)
+
+
+@to_onnx("Gemm")
+def export_gemm(b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+    if x.rank == 2:
+        return b.emit("Gemm", x, weights, bias, transB=1)
+    if weights.data is not None and not (weights.quant or b.out.quant):
+        y = b.op("MatMul", x, swapped(b, weights))
+        return y if bias is None else b.add(y, bias)
+    y = b.op("Gemm", b.reshape(x, [-1, b.dim(weights, 1)]), weights, bias, grid=b.out.quant)
+    return b.reshape(y, [*b.sizes(x)[:-1], b.dim(weights, 0)])

@@ -1,0 +1,122 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder
+from padconv.converters.forms import few
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import from_onnx, from_tflite, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, Tensor
+
+
+def _standardised(b: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The centred and scaled values, their mean, and one over their deviation."""
+    mean = b.reduce("Mean", x, axes)
+    centred = b.sub(x, mean)
+    factor = b.op("Rsqrt", b.add(b.reduce("Mean", b.mul(centred, centred), axes), epsilon))
+    return b.mul(centred, factor), mean, factor
+
+
+def _per_channel(b: Builder, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    return b.add(b.mul(x, b.along(b.cast(scale, x.dtype), 1, x.rank)), b.along(b.cast(bias, x.dtype), 1, x.rank))
+
+
+@from_onnx("BatchNormalization")
+def upgrade_batch_norm(
+    b: Upgrader,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+    is_test: int = 1,
+) -> list[Tensor]:
+    if scale.rank != 1 or (len(b.source.outputs) > 1 and b.opset < 14):
+        raise UnsupportedError("its per-activation and training forms from before opset 14 are not supported")
+    running = []
+    if training_mode:
+        axes = [0, *range(2, x.rank)]
+        centre = b.reduce("Mean", x, axes)
+        now = b.reshape(centre, [-1]), b.reduce("Mean", b.mul(*[b.sub(x, centre)] * 2), axes, False)
+        running = [b.add(b.mul(old, momentum), b.mul(new, 1 - momentum)) for old, new in zip((mean, variance), now)]
+        mean, variance = now
+    scale, bias, mean, variance = (b.cast(t, FLOAT) for t in (scale, bias, mean, variance))
+    factor = b.div(scale, b.op("Sqrt", b.add(variance, epsilon)))
+    return [_per_channel(b, x, factor, b.sub(bias, b.mul(mean, factor))), *running]
+
+
+@from_onnx("InstanceNormalization")
+def upgrade_instance_norm(b: Upgrader, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return _per_channel(b, _standardised(b, x, range(2, x.rank), epsilon)[0], scale, bias)
+
+
+@from_onnx("LayerNormalization")
+def layer_norm(
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Tensor]:
+    """Written by hand: the standard's own body flattens the tensor, and subtracts squares, which loses precision."""
+    y, mean, factor = _standardised(b, b.cast(x, FLOAT), range(dims.axis_of(axis, x.rank), x.rank), epsilon)
+    y = b.mul(b.cast(y, x.dtype), scale)
+    return [y if bias is None else b.add(y, bias), mean, factor]
+
+
+@from_onnx("LpNormalization")
+def upgrade_lp_norm(b: Upgrader, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    total = b.reduce("Sum", {1: b.op("Abs", x), 2: b.mul(x, x)}[p], [axis])
+    return b.div(x, b.op("Max", total if p == 1 else b.op("Sqrt", total), float(np.finfo(FLOAT).tiny)))
+
+
+@from_tflite("L2_NORMALIZATION")
+def lift_l2_norm(b: Lifter, x: Tensor) -> Tensor:
+    return b.div(x, b.op("Max", b.op("Sqrt", b.reduce("Sum", b.mul(x, x), [-1])), 1e-6))
+
+
+@from_tflite("LOCAL_RESPONSE_NORMALIZATION")
+def lift_lrn(b: Lifter, x: Tensor, *, radius: int = 0, bias: float = 0, alpha: float = 0, beta: float = 0) -> Tensor:
+    size = 2 * radius + 1  # ONNX divides alpha by this
+    if min(alpha, beta) <= 0:  # which ONNX Runtime refuses
+        return b.last(_local_response(b, b.first(x), size, alpha * size, beta, bias))
+    return b.last(b.op("LRN", b.first(x), size=size, alpha=alpha * size, beta=beta, bias=bias))
+
+
+@from_onnx("LRN")
+def upgrade_lrn(
+    b: Upgrader, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Tensor:
+    if size % 2 and x.rank == 4:
+        return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
+    return _local_response(b, x, size, alpha, beta, bias)
+
+
+def _local_response(b: Builder, x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    squares = b.pad_axes(b.mul(x, x), {1: ((size - 1) // 2, size // 2)})
+    total = functools.reduce(
+        b.add, [b.slice(squares, 1, i, i + 1 - size or dims.END) for i in range(few(size, "channels in its window"))]
+    )
+    return b.mul(x, b.op("Pow", b.add(b.mul(total, alpha / size), bias), -beta))
+
+
+@to_tflite("LRN")
+def lower_lrn(b: Lowering, x: Tensor, *, size: int, alpha: float, beta: float, bias: float, last: bool) -> list[Tensor]:
+    return b.emit("LOCAL_RESPONSE_NORMALIZATION", x, radius=size // 2, alpha=alpha / size, beta=beta, bias=bias)

@@ -1,0 +1,201 @@
+"""Explicit padding: TFLite's PAD, PADV2 and MIRROR_PAD, and ONNX's Pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, Length
+from padconv.converters.export import Exporter
+from padconv.converters.forms import merge_axes, on_one_grid, regrid, runs
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import INT64, Open, Tensor
+from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
+from padconv.schemas.window import at_least
+
+Pairs = list[tuple[Length, Length]]
+_PAD_RANK = 5  # MIRROR_PAD has no such limit
+
+
+@from_tflite("PAD", "PADV2")
+def lift_pad(b: Lifter, x: Tensor, paddings: Tensor, fill: Tensor | None = None, *, mode: str = "constant") -> Tensor:
+    if paddings.rank != 2 or paddings.shape != (x.rank, 2):
+        raise InvalidInputError(f"paddings has shape {list(paddings.shape)}, but {x.rank} axes need [{x.rank}, 2]")
+    if fill is not None and fill.size != 1:
+        raise InvalidInputError("the fill must be one value")
+    flat = b.lengths(paddings)
+    for index, amount in enumerate(flat):
+        if isinstance(amount, int) and amount < 0:
+            raise InvalidInputError(f"axis {index // 2} has a negative amount, which TFLite does not allow")
+    grid = b.declared.quant
+    if x.quant != grid or (fill is not None and fill.quant != grid):
+        raise UnsupportedError("its tensors are quantised differently, which LiteRT's kernels do not agree on")
+    return b.pad(x, list(zip(flat[0::2], flat[1::2])), mode, 0 if fill is None else fill)
+
+
+@from_tflite("MIRROR_PAD")
+def lift_mirror_pad(b: Lifter, x: Tensor, paddings: Tensor, *, mode: int = 0) -> Tensor:
+    return lift_pad(b, x, paddings, mode={0: "reflect", 1: "symmetric"}[mode])
+
+
+@from_onnx("Pad")
+def upgrade_pad(
+    b: Upgrader,
+    x: Tensor,
+    amounts: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+    paddings: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    value: float = 0.0,
+) -> Tensor:
+    if mode not in ("constant", "reflect", "edge", "wrap"):
+        raise InvalidInputError(f"ONNX has no pad mode '{mode}'")
+    if b.opset < 11:
+        amounts, fill = Tensor.constant(paddings if pads is None else pads, INT64), Tensor.constant(value, x.dtype)
+    if amounts is None or (fill is not None and fill.size not in (1, None)):
+        raise InvalidInputError("it needs pads, and a fill of one value")
+    if axes is not None and axes.data is None:
+        named = b.unsqueeze(b.op("Mod", b.cast(axes, INT64), x.rank), 1)
+        chosen = b.cast(b.op("Equal", named, np.arange(x.rank, dtype=INT64)), INT64)
+        amounts, axes = b.reduce("Sum", b.mul(b.reshape(amounts, [2, -1, 1]), chosen), [1], False), None
+    if amounts.size is None or amounts.op == "ReduceSum":
+        amounts = b.reshape(amounts, [2 * (x.rank if axes is None else len(axes.ints()))])
+    flat = b.lengths(amounts)
+    # The spec says where each of ONNX's amounts belongs: it is given their positions, counted from one.
+    where = PadSpec.from_onnx(range(1, len(flat) + 1), rank=x.rank, axes=None if axes is None else axes.ints())
+    pairs = [(flat[i - 1] if i else 0, flat[j - 1] if j else 0) for i, j in where.to_tflite()]
+    return b.pad(x, pairs, mode, 0 if fill is None else fill)
+
+
+def _pairs(b: Builder, spec: PadSpec, amounts: Tensor | None) -> Pairs:
+    given = b.lengths(amounts) if amounts is not None else []
+    sides = [given[i] if n is None else n for i, n in enumerate(n for pair in spec.to_tflite() for n in pair)]
+    return list(zip(sides[0::2], sides[1::2]))
+
+
+def _crop(b: Builder, x: Tensor, pairs: Pairs) -> Tensor:
+    cut = {axis: (at_least(-a, 0), at_least(-z, 0)) for axis, (a, z) in enumerate(pairs)}
+    cut = {axis: pair for axis, pair in cut.items() if pair != (0, 0)}
+    if not cut:
+        return x
+    ends = [(-z or dims.END) if isinstance(z, int) else b.dim(x, axis) - z for axis, (_, z) in cut.items()]
+    starts = [a for a, _ in cut.values()]
+    return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cut), steps=(1,) * len(cut))
+
+
+def _by_gathering(b: Builder, x: Tensor, pairs: Pairs, mode: str) -> Tensor:
+    """Any mode, exactly, with one Gather for each padded axis. No amount is negative."""
+    for axis, (before, after) in enumerate(pairs):
+        if (before, after) == (0, 0):
+            continue
+        length = b.dim(x, axis)
+        at, n = b.arange(-before, length + after), b.scalar(length)
+        if mode == "wrap":
+            at = b.op("Mod", at, n)
+        elif mode == "edge":
+            at = b.op("Min", b.op("Max", at, 0), b.scalar(length - 1))
+        else:
+            at = b.op("Max", at, b.sub(-1, at))
+            at = b.op("Min", at, b.sub(b.scalar(2 * length - 1), at))
+        x = b.gather(x, at, axis)
+    return x
+
+
+def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: str) -> Tensor:
+    """Symmetric padding on open axes, where slices from either end need no arithmetic on sizes."""
+    for axis, (before, after) in enumerate(pairs):
+        if isinstance(x.shape[axis], int):
+            x = _by_gathering(b, x, [(0, 0)] * axis + [(before, after)], mode)
+        elif before or after:
+            head = [b.slice(x, axis, before - 1, -dims.END, -1)] if before else []
+            tail = [b.slice(x, axis, -1, -after - 1, -1)] if after else []
+            x = b.concat([*head, x, *tail], axis)
+    return x
+
+
+@to_tflite("Pad")
+def lower_pad(
+    b: Lowering, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
+) -> Tensor | list[Tensor]:
+    x, pairs, mode = regrid(b, x), _pairs(b, spec, amounts), spec.mode
+    grown: Pairs = [(at_least(a, 0), at_least(z, 0)) for a, z in pairs]
+    plain = fixed_pairs(spec) is not None and grown == pairs
+    # Constant padding may crop more than the axis holds, so there the cropping comes second.
+    if not plain and mode == "constant":
+        return _crop(b, _constant(b, x, grown, fill, spec), pairs)
+    if mode == "constant":
+        return _constant(b, x, grown, fill, spec, b.out)
+    x = _crop(b, x, pairs)
+    if all(pair == (0, 0) for pair in grown):
+        return x
+    if mode == "edge" and all(n in (0, 1) for pair in grown for n in pair):
+        mode = "symmetric"
+    if mode in ("edge", "wrap"):
+        return _by_gathering(b, x, grown, mode)
+    return b.emit("MIRROR_PAD", x, _paddings(b, grown), mode=int(mode == "symmetric"))
+
+
+def _paddings(b: Lowering, pairs: Pairs) -> Tensor:
+    return b.reshape(b.int32([n for pair in pairs for n in pair]), [len(pairs), 2])
+
+
+def _constant(
+    b: Lowering, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec, out: Tensor | None = None
+) -> Tensor:
+    if all(pair == (0, 0) for pair in pairs):
+        return x
+    if x.rank > _PAD_RANK:
+        return _in_steps(b, x, pairs, fill, spec)
+    sizes = [
+        dims.total([n, *(m if isinstance(m, int) else Open() for m in pair)], "Add") for n, pair in zip(x.shape, pairs)
+    ]
+    result = [out or Tensor(x.dtype, tuple(sizes), quant=x.quant)]
+    if fill is None and spec.fill == 0:
+        return b.emit("PAD", x, _paddings(b, pairs), out=result)[0]
+    value = b.requantize(Tensor.constant(spec.fill, x.dtype) if fill is None else fill, x.quant)
+    return b.emit("PADV2", x, _paddings(b, pairs), value, out=result)[0]
+
+
+def _in_steps(b: Lowering, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec) -> Tensor:
+    """Above PAD's rank: merge the axes that a step leaves alone, and pad as many of the others as then fit."""
+    chosen: list[int] = []
+    for axis in (axis for axis, pair in enumerate(pairs) if pair != (0, 0)):
+        if len(runs([None if a in (*chosen, axis) else True for a in range(x.rank)])) <= _PAD_RANK:
+            chosen.append(axis)
+    groups = runs([None if a in chosen else True for a in range(x.rank)])
+    step: Pairs = [pairs[group[0]] if group[0] in chosen else (0, 0) for group in groups]
+    padded = _constant(b, merge_axes(b, x, groups), step, fill, spec)
+    sizes = [n + pairs[a][0] + pairs[a][1] if a in chosen else n for a, n in enumerate(b.sizes(x))]
+    rest: Pairs = [(0, 0) if a in chosen else pair for a, pair in enumerate(pairs)]
+    return _constant(b, b.reshape(padded, sizes), rest, fill, spec)
+
+
+INTEGER_KERNELS["Pad"] = on_one_grid
+
+
+@to_onnx("Pad")
+def export_pad(
+    b: Exporter, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
+) -> Tensor | list[Tensor]:
+    fixed, mode = fixed_pairs(spec), spec.mode
+    if mode == "symmetric" and fixed is not None and max(map(max, fixed)) <= 1:
+        mode = "edge"
+    if mode == "symmetric":
+        return _by_gathering(b, x, _pairs(b, spec, amounts), mode) if fixed is None else _by_slicing(b, x, fixed, mode)
+    if amounts is None:
+        pads = Tensor.constant(spec.to_onnx(), INT64)
+    else:
+        pads = b.gather(b.reshape(amounts, [-1]), onnx_order(x.rank))
+    if fill is None and mode == "constant" and (spec.fill != 0 or x.quant):
+        # On stored integers, Pad fills with 0 unless it is given the zero point.
+        fill = Tensor.constant(x.quant.stored(spec.fill) if x.quant else spec.fill, x.stored)
+    return b.emit("Pad", x, pads, fill, mode=mode)

@@ -1,0 +1,134 @@
+"""Pools."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.export import Exporter
+from padconv.converters.forms import on_one_grid, regrid
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.ops.conv import (
+    finish,
+    in_two_dimensions,
+    known_attributes,
+    onnx_attributes,
+    tflite_options,
+    tflite_window,
+)
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.converters.windows import (
+    padded_pool,
+    pool_by_slices,
+    spatial_sizes,
+    window_pairs,
+)
+from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.quantization import Quantization
+from padconv.schemas.window import WindowPadding
+
+
+@from_tflite("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
+def lift_pool(b: Lifter, x: Tensor, **options: Any) -> Tensor:
+    window, x = tflite_window([options.get("filter_height", 0), options.get("filter_width", 0)], options), b.first(x)
+    if b.source.op == "L2_POOL_2D":
+        return finish(b, b.op("Sqrt", b.op("AveragePool", b.mul(x, x), window=window)), options)
+    return finish(b, b.op("MaxPool" if b.source.op == "MAX_POOL_2D" else "AveragePool", x, window=window), options)
+
+
+@from_onnx("MaxPool")
+def upgrade_max_pool(b: Upgrader, x: Tensor, **attrs: Any) -> Tensor:
+    known_attributes(attrs, "ceil_mode storage_order")
+    window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
+    return in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
+
+
+@from_onnx("AveragePool")
+def upgrade_average_pool(b: Upgrader, x: Tensor, *, count_include_pad: int = 0, **attrs: Any) -> Tensor:
+    known_attributes(attrs, "ceil_mode")
+
+    def apply(x: Tensor, window: WindowPadding) -> Tensor:
+        if not count_include_pad:
+            return b.op("AveragePool", x, window=window)
+        # Declared pads count, but not what ceil_mode adds beyond them.
+        declared = window_pairs(b, x, replace(window, ceil=False), False)
+        padded = b.pad_axes(x, declared)
+        if not window.ceil:
+            return b.op("AveragePool", padded, window=window.with_pads())
+        y = b.op("AveragePool", padded, window=replace(window.with_pads(), ceil=True))
+        for index, axis in enumerate(declared):
+            y = b.slice(y, axis, 0, window.output_size(index, b.dim(x, axis)))
+        return y
+
+    return in_two_dimensions(b, x, WindowPadding.from_onnx(attrs["kernel_shape"], attrs), apply)
+
+
+@from_onnx("LpPool")
+def upgrade_lp_pool(b: Upgrader, x: Tensor, *, p: float = 2, **attrs: Any) -> Tensor:
+    known_attributes(attrs, "ceil_mode")
+
+    def apply(x: Tensor, window: WindowPadding) -> Tensor:
+        powers = b.pad_axes(b.op("Pow", b.op("Abs", x), p), window_pairs(b, x, window, False))
+        return b.op(
+            "Pow", b.mul(b.op("AveragePool", powers, window=window.with_pads()), math.prod(window.kernel)), 1 / p
+        )
+
+    return in_two_dimensions(b, x, WindowPadding.from_onnx(attrs["kernel_shape"], attrs), apply)
+
+
+from_onnx("GlobalAveragePool")(lambda b, x: b.reduce("Mean", x, range(2, x.rank)))
+from_onnx("GlobalMaxPool")(lambda b, x: b.reduce("Max", x, range(2, x.rank)))
+from_onnx("GlobalLpPool")(
+    lambda b, x, p=2: b.op("Pow", b.reduce("Sum", b.op("Pow", b.op("Abs", x), p), range(2, x.rank)), 1 / p)
+)
+
+
+def _native(window: WindowPadding) -> bool:
+    return window.rank == 2 and max(window.dilations) == 1
+
+
+@to_tflite("MaxPool", "AveragePool")
+def lower_pool(b: Lowering, x: Tensor, *, window: WindowPadding, last: bool) -> Tensor | list[Tensor]:
+    op, padding = b.current.op, window.tflite_padding(spatial_sizes(x, last))
+    if padding is None or (padding == "SAME" and not _native(window)):
+        return padded_pool(b, op, x, window, last, b.out.quant)
+    if not _native(window):
+        return pool_by_slices(b, op, x, window, last)
+    if op == "AveragePool" and x.quant != b.out.quant:
+        # The pool cannot rescale, and rounding twice would lose precision. A depthwise convolution does both at once.
+        channels, grid = dims.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
+        ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=grid)
+        weights = b.requantize(ones, b.storage(grid, constant=True))
+        return b.op("Conv", x, weights, window=window.with_pads(), group=channels, last=last, grid=b.out.quant)
+    size = {"filter_height": window.kernel[0], "filter_width": window.kernel[1]}
+    name = "MAX_POOL_2D" if op == "MaxPool" else "AVERAGE_POOL_2D"
+    return b.emit(name, regrid(b, x), **size, **tflite_options(window, padding, dilated=False))
+
+
+def _integer_average(node: Node) -> bool:
+    x, window = node.inputs[0], node.attrs["window"]
+    padding = window.tflite_padding(spatial_sizes(x, True))
+    rescales = padding == "VALID" and isinstance(x.shape[-1], int)
+    return (
+        on_one_grid(node) and _native(window) and (rescales or (padding is not None and x.quant == node.output.quant))
+    )
+
+
+INTEGER_KERNELS["MaxPool"] = lambda node: on_one_grid(node) and _native(node.attrs["window"])
+INTEGER_KERNELS["AveragePool"] = _integer_average
+
+
+@to_onnx("MaxPool", "AveragePool")
+def export_pool(b: Exporter, x: Tensor, *, window: WindowPadding, last: bool = False) -> Tensor | list[Tensor]:
+    attrs = onnx_attributes(window, x.shape[2:])
+    if attrs is None:
+        return padded_pool(b, b.current.op, x, window, last)
+    if b.current.op == "AveragePool" and window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
+        return b.emit("GlobalAveragePool", x)
+    return b.emit(b.current.op, x, **attrs)

@@ -1,0 +1,193 @@
+"""TFLite's LSTM and RNN operators, as ONNX's own where they mean the same, and as loops where they do not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder
+from padconv.converters.lift import Lifter
+from padconv.converters.loops import scan
+from padconv.converters.registry import from_tflite
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, Dim, Tensor
+from padconv.schemas.quantization import Quantization
+
+_TANH = 4
+Operands = Sequence[Tensor | None]
+
+
+def _in_time_order(b: Builder, x: Tensor, time_major: bool) -> Tensor:
+    return x if time_major else b.transpose(x, (1, 0, 2))
+
+
+def _state(b: Builder, given: Tensor | None, x: Tensor, size: Dim) -> Tensor:
+    """A variable starts from zero, with as many rows as the input has sequences."""
+    if given is not None and given.data is None and given.op != "Expand":
+        return b.reshape(given, [b.dim(x, 1), dims.fixed(size)])
+    return b.full([b.dim(x, 1), dims.fixed(size)], 0, FLOAT)
+
+
+def _joined(b: Builder, parts: Operands) -> Tensor:
+    """The gates' weights, one below the other. Quantised ones stay so, with a scale for each row."""
+    given = [t for t in parts if t is not None]
+    grids = [
+        t.quant
+        for t in given
+        if t.quant and t.data is not None and t.stored == np.int8 and t.quant.symmetric and not t.quant.packed
+    ]
+    if len(grids) < len(given):
+        return b.concat([b.requantize(t, None) for t in given], 0)
+    scales = np.concatenate(
+        [np.broadcast_to(grid.scale, dims.fixed_shape(t.shape[:1])) for grid, t in zip(grids, given)]
+    )
+    return Tensor.constant(
+        np.concatenate([t.data for t in given if t.data is not None]), quant=Quantization.of(np.int8, scales)
+    )
+
+
+def _fused(
+    b: Builder, op: str, x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, backward: bool, **attrs: Any
+) -> Tensor:
+    size = dims.fixed(recurrent.shape[1])
+    operands = [
+        b.unsqueeze(t, 0) for t in (weights, recurrent, b.concat([bias, b.full([b.dim(bias, 0)], 0, FLOAT)], 0))
+    ]
+    made = [Tensor(FLOAT, (x.shape[0], 1, x.shape[1], size))]
+    direction = "reverse" if backward else "forward"
+    return b.squeeze(b.typed(op, [x, *operands], made, hidden_size=size, direction=direction, **attrs)[0], 1)
+
+
+def _lstm(
+    b: Lifter,
+    x: Tensor,
+    t: Operands,
+    states: Operands,
+    norms: Operands,
+    options: dict[str, Any],
+    backward: bool = False,
+) -> Tensor:
+    """`t` holds, for the input, forget, cell and output gates: 4 input weights, 4 recurrent weights, 3 peepholes,
+    4 biases; and then the projection's weights and bias. With no input gate, that is one minus the forget gate."""
+    if options.get("diagonal_recurrent_tensors") or options.get("kernel_type"):
+        raise UnsupportedError("its diagonal and basic kernels are not supported")
+    forget_weights, peepholes, projection, activation = (
+        t[1],
+        (t[8], t[9], None, t[10]),
+        t[15],
+        options.get("fused_activation_function", 0),
+    )
+    assert forget_weights is not None
+    size, cell_clip = dims.fixed(forget_weights.shape[0]), options.get("cell_clip") or math.inf
+    hidden, cell_grid = b.declared.quant, b.source.inputs[19].quant if b.declared.quant else None
+    if cell_grid is not None:
+        if any(norms) or projection or any(peepholes):
+            raise UnsupportedError(
+                "an integer LSTM with layer normalisation, peepholes or a projection is not supported"
+            )
+        cell_clip = min(cell_clip, 2**15 * cell_grid.step)
+    # Under tanh, the cell grows by less than one in each step.
+    unclipped = cell_clip == math.inf or (isinstance(x.shape[0], int) and x.shape[0] <= cell_clip)
+    h0, c0 = _state(b, states[0], x, projection.shape[0] if projection else size), _state(b, states[1], x, size)
+    zeros = all(s.data is not None or s.op == "Expand" for s in (h0, c0))
+    if (
+        zeros
+        and unclipped
+        and activation == _TANH
+        and t[0]
+        and not (any(peepholes) or any(norms) or projection or hidden)
+    ):
+        return _fused(
+            b, "LSTM", x, *(_joined(b, [t[start + i] for i in (0, 3, 1, 2)]) for start in (0, 4, 11)), backward
+        )  # type: ignore[call-arg]
+    present, normalised = [i for i in range(4) if t[i] is not None], any(norms)
+    projected = b.op("Gemm", x, _joined(b, t[:4]), None if normalised else _joined(b, t[11:15]))
+    recurrent, last = _joined(b, t[4:8]), b.scalar(b.dim(x, 0) - 1)
+
+    def step(c: Lifter, index: Tensor, now: list[Tensor]) -> list[Tensor]:
+        total = c.add(c.gather(projected, c.sub(last, index) if backward else index), c.op("Gemm", now[0], recurrent))
+        parts = dict(zip(present, c.split(total, 1, [size] * len(present))))
+
+        def gate(i: int, cell: Tensor) -> Tensor:
+            y = parts[i] if peepholes[i] is None else c.add(parts[i], c.mul(cell, peepholes[i]))
+            if normalised:
+                centred = c.sub(y, c.reduce("Mean", y, [1]))
+                y = c.mul(centred, c.op("Rsqrt", c.add(c.reduce("Mean", c.mul(centred, centred), [1]), 1e-8)))
+                y = c.add(c.mul(y, norms[i]), t[11 + i])
+            return c.activate(y, activation) if i == 2 else c.op("Sigmoid", y)
+
+        forget = gate(1, now[1])
+        enter = gate(0, now[1]) if 0 in parts else c.sub(1, forget)
+        cell = c.clip(c.add(c.mul(forget, now[1]), c.mul(enter, gate(2, now[1]))), -cell_clip, cell_clip)
+        h = c.mul(gate(3, cell), c.activate(cell, activation))
+        if projection is not None:
+            bound = options.get("proj_clip") or math.inf
+            h = c.clip(c.op("Gemm", h, projection, t[16]), -bound, bound)
+        h = c.requantize(h, hidden)
+        return [h, cell, h]
+
+    outputs = scan(b, b.dim(x, 0), [h0, c0], step)[2]
+    return b.flip(outputs, 0) if backward else outputs
+
+
+def _operands(inputs: Operands) -> list[Tensor | None]:
+    return [*(None if t is None or t.size == 0 else t for t in inputs), *[None] * 48]
+
+
+@from_tflite("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
+def lift_lstm(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> Tensor:
+    t = _operands(rest)
+    if x.rank == 2:
+        return b.squeeze(_lstm(b, b.unsqueeze(x, 0), t[:17], t[17:19], t[19:23], options), 0)
+    time_major = options.get("time_major", b.source.op == "LSTM")
+    return _in_time_order(
+        b, _lstm(b, _in_time_order(b, x, time_major), t[:17], t[17:19], t[19:23], options), time_major
+    )
+
+
+def _rnn(b: Lifter, x: Tensor, t: Operands, options: dict[str, Any], backward: bool = False) -> Tensor:
+    (weights, recurrent, bias, state), activation = t, options.get("fused_activation_function", 0)
+    assert weights is not None and recurrent is not None and bias is not None
+    start, last = _state(b, state, x, weights.shape[0]), b.scalar(b.dim(x, 0) - 1)
+    if activation in (1, _TANH) and (start.data is not None or start.op == "Expand"):
+        return _fused(
+            b, "RNN", x, weights, recurrent, bias, backward, activations=["Relu" if activation == 1 else "Tanh"]
+        )
+    projected = b.op("Gemm", x, weights, bias)
+
+    def step(c: Lifter, index: Tensor, now: list[Tensor]) -> list[Tensor]:
+        total = c.add(c.gather(projected, c.sub(last, index) if backward else index), c.op("Gemm", now[0], recurrent))
+        return [c.activate(total, activation)] * 2
+
+    outputs = scan(b, b.dim(x, 0), [start], step)[1]
+    return b.flip(outputs, 0) if backward else outputs
+
+
+@from_tflite("UNIDIRECTIONAL_SEQUENCE_RNN", "RNN")
+def lift_rnn(b: Lifter, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
+    if x.rank == 2:
+        return b.squeeze(_rnn(b, b.unsqueeze(x, 0), rest, options), 0)
+    time_major = options.get("time_major", False)
+    return _in_time_order(b, _rnn(b, _in_time_order(b, x, time_major), rest, options), time_major)
+
+
+@from_tflite("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN")
+def lift_bidirectional(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> list[Tensor]:
+    t, lstm = _operands(rest), b.source.op.endswith("LSTM")
+    if any(t[38 if lstm else 8 :]):
+        raise UnsupportedError("its auxiliary input is not supported")
+    time_major = options.get("time_major", lstm)
+    x = _in_time_order(b, x, time_major)
+    if lstm:
+        both = [
+            _lstm(b, x, t[17 * i : 17 * i + 17], t[34 + 2 * i : 36 + 2 * i], [None] * 4, options, bool(i))
+            for i in (0, 1)
+        ]
+    else:
+        both = [_rnn(b, x, t[4 * i : 4 * i + 4], options, bool(i)) for i in (0, 1)]
+    both = [_in_time_order(b, y, time_major) for y in both]
+    return [b.concat(both, 2)] if options.get("merge_outputs") else both

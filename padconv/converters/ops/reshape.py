@@ -1,0 +1,205 @@
+"""Shapes, and the operators that rearrange, join, repeat or make whole tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from padconv.converters import core, dims
+from padconv.converters.builder import Builder, Length, product
+from padconv.converters.export import Exporter
+from padconv.converters.forms import merge_axes, on_one_grid, regrid, runs
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.formats.onnx_types import dtype_of
+from padconv.schemas import limits
+from padconv.schemas.graph import INT32, INT64, Array, Shape, Tensor
+
+_TRANSPOSE_RANK, _CONCAT_RANK, _HIGHEST_RANK = 5, 6, 8
+
+from_tflite("SHAPE")(lambda b, x: b.op("Shape", x))
+from_tflite("RANK")(lambda b, x: Tensor.constant(x.rank, INT32))
+from_tflite("EXPAND_DIMS")(lambda b, x, axis: b.unsqueeze(x, axis.ints()[0]))
+from_tflite("TRANSPOSE")(lambda b, x, perm: b.transpose(x, [dims.axis_of(axis, x.rank) for axis in perm.ints()]))
+from_tflite("PACK")(lambda b, *parts, axis=0: b.stack(parts, axis))
+from_tflite("CONCATENATION")(lambda b, *parts, axis=0: b.concat(parts, axis) if parts[0].rank else b.stack(parts, 0))
+from_tflite("TILE")(lambda b, x, repeats: b.op("Tile", x, b.cast(repeats, INT64)))
+from_tflite("BROADCAST_TO")(lambda b, x, shape: b.expand(x, b.cast(shape, INT64)))
+from_tflite("FILL")(lambda b, shape, value: b.expand(b.reshape(value, []), b.cast(shape, INT64)))
+from_tflite("DENSIFY")(lambda b, x: x)  # the reader has made it dense
+
+
+@from_tflite("RANGE")
+@from_onnx("Range")
+def arange(b: Builder, *bounds: Tensor, stash_type: int = 1) -> Tensor:
+    return b.op("Range", *(b.reshape(bound, []) for bound in bounds))
+
+
+@from_tflite("RESHAPE")
+def lift_reshape(b: Lifter, x: Tensor, shape: Tensor | None = None, *, new_shape: Sequence[int] = ()) -> Tensor:
+    if shape is None or shape.rank != 1 or shape.dtype != INT32:
+        return b.reshape(x, () if list(new_shape) == [0] else new_shape)  # old files write a scalar's shape so
+    return b.op("Reshape", x, b.cast(shape, INT64))
+
+
+@from_tflite("BROADCAST_ARGS")
+def lift_broadcast_args(b: Lifter, *shapes: Tensor) -> Tensor:
+    rank = max(dims.fixed(shape.shape[0]) for shape in shapes)
+    first, second = (b.concat([b.full([rank - dims.fixed(s.shape[0])], 1, s.dtype), s], 0) for s in shapes)
+    return b.where(b.op("Equal", first, 1), second, first)
+
+
+@from_tflite("SQUEEZE")
+@from_onnx("Squeeze")
+def squeeze(
+    b: Builder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = (), squeeze_dims: Sequence[int] = ()
+) -> Tensor:
+    named = [*axes, *squeeze_dims] if given is None else given.ints()
+    return b.squeeze(x, *(named or (axis for axis, n in enumerate(dims.fixed_shape(x.shape)) if n == 1)))
+
+
+from_onnx("Unsqueeze")(lambda b, x, given=None, axes=(): b.unsqueeze(x, *(axes if given is None else given.ints())))
+from_onnx("Transpose")(lambda b, x, perm=None: b.transpose(x, range(x.rank)[::-1] if perm is None else perm))
+from_onnx("Concat")(lambda b, *parts, axis=1: b.concat(parts, axis))
+from_onnx("Expand")(lambda b, x, shape: b.expand(x, shape))
+from_onnx("Tile")(lambda b, x, repeats: b.op("Tile", x, repeats))
+from_onnx("Shape")(lambda b, x, start=0, end=dims.END: b.slice(b.op("Shape", x), 0, start, end))
+from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
+
+
+@from_onnx("ConstantOfShape")
+def upgrade_constant_of_shape(b: Upgrader, shape: Tensor, *, value: Array | None = None) -> Tensor:
+    return b.expand(Tensor.constant(np.float32(0) if value is None else value.reshape(())), shape)
+
+
+@from_onnx("Flatten")
+def upgrade_flatten(b: Upgrader, x: Tensor, *, axis: int = 1) -> Tensor:
+    sizes = b.sizes(x)
+    return b.reshape(x, [product(sizes[:axis]), product(sizes[axis:])])
+
+
+@from_onnx("Reshape")
+def upgrade_reshape(
+    b: Upgrader, x: Tensor, given: Tensor | None = None, *, shape: Sequence[int] = (), allowzero: int = 0
+) -> Tensor:
+    """Unless `allowzero` is set, a 0 copies the input's length."""
+    target = Tensor.constant(shape, INT64) if given is None else given
+    items = dims.items_of(target)[: x.rank]
+    if not allowzero and 0 in items:
+        target = b.vector([b.dim(x, axis) if n == 0 else n for axis, n in enumerate(b.lengths(target))])
+    if not allowzero and None in items:
+        own = b.vector([*b.sizes(x), *[0] * limits.RANK][: len(dims.items_of(target))])
+        known, target = dims.items_of(target), b.where(b.op("Equal", target, 0), own, target)
+        target.items = known
+    return b.op("Reshape", x, target)
+
+
+def _distance_from_diagonal(b: Builder, x: Tensor) -> Tensor:
+    return b.sub(b.arange(0, b.dim(x, -1)), b.unsqueeze(b.arange(0, b.dim(x, -2)), 1))
+
+
+@from_onnx("EyeLike")
+def upgrade_eye_like(b: Upgrader, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    return b.cast(b.op("Equal", _distance_from_diagonal(b, x), k), dtype_of(dtype) if dtype else x.dtype)
+
+
+@from_onnx("Trilu")
+def upgrade_trilu(b: Upgrader, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    offset = 0 if k is None else b.reshape(k, [])
+    return b.where(b.op("GreaterOrEqual" if upper else "LessOrEqual", _distance_from_diagonal(b, x), offset), x, 0)
+
+
+@from_tflite("MATRIX_DIAG")
+def lift_matrix_diag(b: Lifter, x: Tensor) -> Tensor:
+    steps = b.arange(0, b.dim(x, -1))
+    return b.where(b.op("Equal", steps, b.unsqueeze(steps, 1)), b.unsqueeze(x, -1), 0)
+
+
+@from_tflite("MATRIX_SET_DIAG")
+def lift_matrix_set_diag(b: Lifter, x: Tensor, diagonal: Tensor) -> Tensor:
+    rows = b.pad_axes(diagonal, {diagonal.rank - 1: (0, b.dim(x, -2) - b.dim(diagonal, -1))})
+    return b.where(b.op("Equal", _distance_from_diagonal(b, x), 0), b.unsqueeze(rows, -1), x)
+
+
+to_tflite("Shape")(lambda b, x: b.widened(b.emit("SHAPE", x, out=[Tensor(INT32, (x.rank,))], out_type=2)[0], b.out))
+to_tflite("Range")(lambda b, *bounds: b.emit("RANGE", *bounds))
+to_tflite("Tile")(lambda b, x, repeats: b.emit("TILE", regrid(b, x), b.int32(repeats)))
+
+
+def _plain_shape(shape: Shape) -> list[int] | None:
+    """A constant shape for Reshape, where at most one length is open and none is zero."""
+    count = dims.open_count(shape)
+    return [n if isinstance(n, int) else -1 for n in shape] if count == 0 or (count == 1 and 0 not in shape) else None
+
+
+@to_tflite(*core.RESHAPES)
+def lower_reshape(
+    b: Lowering, x: Tensor, shape: Tensor | None = None, *, axes: tuple[int, ...] = ()
+) -> Tensor | list[Tensor]:
+    x, plain = regrid(b, x), _plain_shape(b.out.shape)
+    if plain is not None or shape is not None:
+        return b.emit("RESHAPE", x, b.int32(shape if plain is None and shape else plain or ()))
+    if b.current.op == "Squeeze":
+        return b.emit("SQUEEZE", x, squeeze_dims=list(axes))
+    if len(axes) > 1:
+        return b.unsqueeze(b.unsqueeze(x, axes[0]), *axes[1:])
+    return b.emit("EXPAND_DIMS", x, b.int32(axes[0]))
+
+
+@to_tflite("Transpose")
+def lower_transpose(b: Lowering, x: Tensor, *, perm: tuple[int, ...]) -> Tensor | list[Tensor]:
+    x = regrid(b, x)
+    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not dims.open_count(x.shape)):
+        # Axes that stay neighbours move as one.
+        moved = [[perm[i] for i in run] for run in runs([axis - i for i, axis in enumerate(perm)])]
+        groups = sorted(moved)
+        if len(groups) < x.rank:
+            y = b.transpose(merge_axes(b, x, groups), [groups.index(group) for group in moved])
+            return b.reshape(y, [b.dim(x, axis) for axis in perm])
+        if x.rank > _HIGHEST_RANK:  # move one axis into place, which merges the rest, and go on from there
+            first = next(i for i, axis in enumerate(perm) if axis != i)
+            order = [*range(first), perm[first], *(a for a in range(first, x.rank) if a != perm[first])]
+            return b.transpose(b.transpose(x, order), [order.index(axis) for axis in perm])
+    return b.emit("TRANSPOSE", x, b.int32(perm))
+
+
+@to_tflite("Concat")
+def lower_concat(b: Lowering, *parts: Tensor, axis: int) -> Tensor | list[Tensor]:
+    parts = tuple(regrid(b, part) for part in parts)
+    if b.out.rank <= _CONCAT_RANK:
+        return b.emit("CONCATENATION", *parts, axis=axis)
+    y = b.concat([merge_axes(b, part, [range(axis), [axis], range(axis + 1, part.rank)]) for part in parts], 1)
+    return b.reshape(y, [b.dim(y, 1) if a == axis else n for a, n in enumerate(b.sizes(parts[0]))])
+
+
+@to_tflite("Expand")
+def lower_expand(b: Lowering, x: Tensor, shape: Tensor) -> list[Tensor]:
+    """ONNX broadcasts both ways: a 1 in `shape` keeps the input's length."""
+    x, rank = regrid(b, x), b.out.rank
+    if x.rank == 0 and x.quant is None and dims.open_count(b.out.shape):
+        return b.emit("FILL", b.int32(shape), x)
+    own, asked = [1] * (rank - x.rank) + b.sizes(x), [1] * (rank - len(dims.items_of(shape))) + b.lengths(shape)
+    sizes: list[Length] = []
+    for n, have, want in zip(b.out.shape, own, asked):
+        if isinstance(n, int) or have == 1 or want == 1:
+            sizes.append(n if isinstance(n, int) else want if have == 1 else have)
+        else:
+            sizes.append(b.length(b.where(b.op("Equal", want, 1), have, want)))
+    return b.emit("BROADCAST_TO", x, b.int32(sizes))
+
+
+INTEGER_KERNELS.update(dict.fromkeys(core.MOVES - {"Pad"}, on_one_grid))
+
+to_onnx("Squeeze", "Unsqueeze")(lambda b, x, axes: b.emit(b.current.op, x, b.vector(axes)))
+
+
+@to_onnx("Reshape")
+def export_reshape(b: Exporter, x: Tensor, shape: Tensor) -> list[Tensor]:
+    items = dims.items_of(shape)
+    if 0 in items:
+        b.need(14, "a shape with a length of zero")
+    literal = b.opset >= 14 and -1 not in items and (0 in items or shape.data is None) and None not in items
+    return b.emit("Reshape", x, shape, **({"allowzero": 1} if literal else {}))

@@ -1,0 +1,266 @@
+"""Resizing. What the target cannot do with its own operator becomes gathers along each axis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from padconv.converters import core, dims
+from padconv.converters.builder import Builder, Length, Size
+from padconv.converters.export import Exporter
+from padconv.converters.forms import on_one_grid, regrid
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import FLOAT, INT64, Tensor
+
+
+@from_tflite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def lift_resize(
+    b: Lifter, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    coords = ("asymmetric", "half_pixel", "align_corners", "both")[2 * align_corners + half_pixel_centers]
+    mode = "linear" if b.source.op == "RESIZE_BILINEAR" else "nearest"
+    if (mode, coords) == ("linear", "both"):
+        raise InvalidInputError("align_corners and half_pixel_centers exclude each other")
+    if mode == "linear" and x.dtype != FLOAT:
+        raise UnsupportedError(f"it interpolates plain {x.dtype}, where LiteRT's kernels round differently")
+    return b.last(b.op("Resize", b.first(x), b.cast(size, INT64), mode=mode, coords=coords))
+
+
+@dataclass
+class _Axis:
+    """One axis of an ONNX Resize."""
+
+    n: Length
+    size: Length
+    scale: Tensor  # a float32 scalar
+    exact: bool  # whether scale is size / n
+    roi: tuple[Tensor, Tensor] | None = None
+
+
+def _positions(b: Builder, axis: _Axis, coords: str) -> Tensor:
+    """Where in the input each result lies, computed as the standard writes it."""
+    at, n, size = b.cast(b.arange(0, axis.size), FLOAT), b.scalar(axis.n, FLOAT), b.scalar(axis.size, FLOAT)
+    several = b.op("Greater", size, 1)
+    centred = b.sub(b.div(b.add(at, 0.5), axis.scale), 0.5)
+    match coords:
+        case "half_pixel":
+            return centred
+        case "pytorch_half_pixel":
+            return b.where(several, centred, 0)
+        case "half_pixel_symmetric":
+            return b.add(centred, b.mul(b.div(n, 2), b.sub(1, b.div(size, b.mul(n, axis.scale)))))
+        case "asymmetric":
+            return b.div(at, axis.scale)
+        case "tf_half_pixel_for_nn":
+            return b.div(b.add(at, 0.5), axis.scale)
+        case "align_corners":
+            if not axis.exact:
+                raise UnsupportedError("align_corners with a fractional size differs between the standard and runtimes")
+            return b.div(b.mul(at, b.sub(n, 1)), b.op("Max", b.sub(size, 1), 1))
+        case "tf_crop_and_resize" if axis.roi:
+            (start, end), span = axis.roi, b.sub(n, 1)
+            step = b.div(b.mul(b.mul(at, b.sub(end, start)), span), b.op("Max", b.sub(size, 1), 1))
+            return b.where(several, b.add(b.mul(start, span), step), b.mul(b.mul(b.add(start, end), 0.5), span))
+    raise UnsupportedError(f"coordinate mode '{coords}' is not supported")
+
+
+def _nearest(b: Builder, axis: _Axis, coords: str, rounding: str) -> Tensor:
+    at = _positions(b, axis, coords)
+    op, shift = {
+        "floor": ("Floor", 0),
+        "ceil": ("Ceil", 0),
+        "round_prefer_floor": ("Ceil", -0.5),
+        "round_prefer_ceil": ("Floor", 0.5),
+    }[rounding]
+    return b.cast(clamped(b, b.op(op, b.add(at, shift)), axis.n), INT64)
+
+
+def _fixed_axis(n: int, size: int) -> _Axis:
+    return _Axis(n, size, Tensor.constant(np.float32(size) / np.float32(n)), True)
+
+
+def _reads_alike(b: Builder, axes: Sequence[_Axis], onnx: tuple[str, str], tflite: str) -> bool:
+    """Whether the nearest-neighbour rules of both formats read the same cells."""
+    for axis in axes:
+        n, size = (n if isinstance(n, int) else dims.as_dim(dims.items_of(n.tensor)[0]) for n in (axis.n, axis.size))
+        probes = probe_sizes(n, size)
+        if not probes:
+            return False
+        for pair in probes:
+            ours = _nearest(b, axis if pair == (n, size) else _fixed_axis(*pair), *onnx).data
+            if ours is None or not np.array_equal(ours, tflite_nearest(b, *pair, tflite).value):
+                return False
+    return True
+
+
+def _native_coords(b: Builder, axes: Sequence[_Axis], mode: str, coords: str, rounding: str) -> str | None:
+    if mode == "nearest" and coords != "tf_crop_and_resize":
+        rules = ("asymmetric", "half_pixel", "align_corners")
+        return next((rule for rule in rules if _reads_alike(b, axes, (coords, rounding), rule)), None)
+    if mode != "linear" or not all(axis.exact for axis in axes):
+        return None
+    if coords == "pytorch_half_pixel":  # it differs from half_pixel only where a longer axis shrinks to one
+        grows = all((a.scale.scalar() or 0) >= 1 or (isinstance(a.size, int) and a.size > 1) for a in axes)
+        return "half_pixel" if grows else None
+    return {"half_pixel_symmetric": "half_pixel"}.get(
+        coords, coords if coords in ("half_pixel", "asymmetric", "align_corners") else None
+    )
+
+
+def _axes(
+    b: Builder, x: Tensor, named: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str
+) -> dict[int, _Axis]:
+    found = {}
+    if sizes is not None:
+        for axis, size in zip(named, b.lengths(sizes), strict=True):
+            n = b.dim(x, axis)
+            same = size == n or (isinstance(size, Size) and dims.items_of(size.tensor)[0] is x.shape[axis])
+            ratio = Tensor.constant(1, FLOAT) if same else b.div(b.scalar(size, FLOAT), b.scalar(n, FLOAT))
+            found[axis] = _Axis(n, n if same else size, ratio, True)
+        if policy == "stretch":
+            return found
+        pick = {"not_larger": "Min", "not_smaller": "Max"}[policy]
+        scale = functools.reduce(lambda p, q: b.op(pick, p, q), [axis.scale for axis in found.values()])
+        rounded = (b.op("Floor", b.add(b.mul(b.scalar(axis.n, FLOAT), scale), 0.5)) for axis in found.values())
+        return {
+            a: _Axis(axis.n, b.length(b.cast(size, INT64)), scale, False)
+            for (a, axis), size in zip(found.items(), rounded)
+        }
+    if scales is None or scales.size != len(named):
+        raise InvalidInputError("it needs one scale or one size for each axis")
+    for index, axis in enumerate(named):
+        n, scale = b.dim(x, axis), b.gather(scales, index)
+        factor, wanted = scale.scalar(), b.mul(b.scalar(n, FLOAT), scale)
+        whole = factor is not None and factor % 1 == 0
+        size = n * int(factor) if whole else b.length(b.cast(b.op("Floor", wanted), INT64))
+        found[axis] = _Axis(n, size, scale, whole or (isinstance(size, int) and wanted.scalar() == size))
+    return found
+
+
+@from_onnx("Upsample")
+def upgrade_upsample(
+    b: Upgrader, x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
+) -> Tensor:
+    factors = Tensor.constant(scales, FLOAT) if given is None else given
+    if mode == "nearest" and (factors.data is None or factors.data.min() < 1) and b.source.op == "Resize":
+        raise UnsupportedError(
+            "before opset 11, the standard does not say which cells a shrinking nearest resize reads"
+        )
+    rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return _resize(b, x, None, factors, mode=mode.removeprefix("bi"), **rules)  # type: ignore[arg-type]
+
+
+from_onnx("Resize")(lambda b, *inputs, **attrs: (_resize if b.opset >= 11 else upgrade_upsample)(b, *inputs, **attrs))
+
+
+def _resize(
+    b: Builder,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Tensor:
+    coords, named = coordinate_transformation_mode, [dims.axis_of(axis, x.rank) for axis in axes or range(x.rank)]
+    if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and x.dtype.kind != "f"):
+        raise UnsupportedError(f"mode '{mode}' on {x.dtype} is not supported")
+    every = _axes(b, x, named, scales, sizes if sizes is not None and sizes.size else None, keep_aspect_ratio_policy)
+    if coords == "tf_crop_and_resize" and roi is not None:
+        if sizes is None or not sizes.size:
+            raise UnsupportedError("tf_crop_and_resize with scales differs between the standard and runtimes")
+        for index, axis in enumerate(every.values()):
+            start, end = (b.cast(b.gather(roi, index + offset), FLOAT) for offset in (0, len(named)))
+            axis.roi = None if (start.scalar(), end.scalar(), axis.scale.scalar()) == (0, 1, 1) else (start, end)
+    changed = {a: axis for a, axis in every.items() if axis.scale.scalar() != 1 or axis.roi}
+    stretch = {a: max(1 / float(axis.scale.value), 1) if antialias else 1 for a, axis in changed.items()}
+    if changed and set(stretch.values()) == {1} and x.rank in (3, 4):
+        for first in (2, 1)[: x.rank - 2]:
+            if set(changed) <= {first, first + 1} and (
+                y := _as_image(b, x, first, changed, mode, coords, nearest_mode)
+            ):
+                return y
+    for a, axis in changed.items():
+        at = _positions(b, axis, coords)
+        if mode == "nearest":
+            x = b.gather(x, _nearest(b, axis, coords, nearest_mode), a)
+        else:
+            pairs = taps(b, mode, at, cubic_coeff_a, stretch[a])
+            weights = [
+                b.where(inside(b, cell, axis.n), weight, 0) if exclude_outside else weight for cell, weight in pairs
+            ]
+            if exclude_outside or antialias:
+                weights = [b.div(weight, functools.reduce(b.add, weights)) for weight in weights]
+            read = (b.gather(x, b.cast(clamped(b, cell, axis.n), INT64), a) for cell, _ in pairs)
+            x = functools.reduce(
+                b.add, [b.mul(r, b.cast(b.along(w, a, x.rank), x.dtype)) for r, w in zip(read, weights)]
+            )
+        if axis.roi:
+            x = b.where(b.along(inside(b, at, axis.n), a, x.rank), x, extrapolation_value)
+    return x
+
+
+def _as_image(
+    b: Builder, x: Tensor, first: int, changed: dict[int, _Axis], mode: str, coords: str, rounding: str
+) -> Tensor | None:
+    """The resize as TFLite's own operator, where the two axes from `first` on are height and width."""
+    rule = _native_coords(b, list(changed.values()), mode, coords, rounding)
+    if rule is None:
+        return None
+    if x.rank == 3:
+        return b.squeeze(b.op("Resize", b.unsqueeze(x, 2), b.vector([1, changed[2].size]), mode=mode, coords=rule), 2)
+    size = b.vector([changed[a].size if a in changed else b.dim(x, a) for a in (first, first + 1)])
+    order = core.channels_first(4) if first == 1 else (0, 1, 2, 3)
+    return b.transpose(b.op("Resize", b.transpose(x, order), size, mode=mode, coords=rule), core.inverse(order))
+
+
+@to_tflite("Resize")
+def lower_resize(b: Lowering, x: Tensor, size: Tensor, *, mode: str, coords: str, last: bool) -> list[Tensor]:
+    name = "RESIZE_BILINEAR" if mode == "linear" else "RESIZE_NEAREST_NEIGHBOR"
+    return b.emit(
+        name,
+        regrid(b, x),
+        b.int32(size),
+        align_corners=coords == "align_corners",
+        half_pixel_centers=coords == "half_pixel",
+    )
+
+
+INTEGER_KERNELS["Resize"] = lambda node: (
+    on_one_grid(node) and (node.attrs["mode"] == "nearest" or node.inputs[0].quant == node.output.quant)
+)
+
+
+@to_onnx("Resize")
+def export_resize(b: Exporter, x: Tensor, size: Tensor, *, mode: str, coords: str) -> Tensor | list[Tensor]:
+    sizes, attrs = b.lengths(size), {"mode": mode, "coordinate_transformation_mode": coords}
+    factors = [dims.factor_between(n, item) for n, item in zip(x.shape[2:], dims.items_of(size))]
+    if mode == "nearest":
+        axes = [
+            _Axis(b.dim(x, a), n, b.div(b.scalar(n, FLOAT), b.scalar(b.dim(x, a), FLOAT)), True)
+            for a, n in zip((2, 3), sizes)
+        ]
+        if not all(factors) or not _reads_alike(b, axes, ("asymmetric", "floor"), coords):
+            for a, axis in zip((2, 3), axes):
+                x = b.gather(x, tflite_nearest(b, axis.n, axis.size, coords), a)
+            return x
+        attrs |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if all(factors):
+        return b.emit("Resize", x, None, np.array([1, 1, *factors], FLOAT), **attrs)
+    return b.emit("Resize", x, None, None, b.vector([b.dim(x, 0), b.dim(x, 1), *sizes]), **attrs)

@@ -1,0 +1,120 @@
+"""Operators that write by index."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.converters import dims
+from padconv.converters.builder import Length, product
+from padconv.converters.export import Exporter
+from padconv.converters.forms import from_start, linear_indices, merge_axes
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import BOOL, INT32, INT64, Tensor
+from padconv.schemas.window import at_least
+
+_SEGMENTS = {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}
+_COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+
+
+@from_tflite("SCATTER_ND")
+def lift_scatter_nd(b: Lifter, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
+    """Updates to one index add up."""
+    values = b.cast(updates, INT32) if updates.dtype == BOOL else updates
+    zeros = b.expand(Tensor.constant(0, values.dtype), b.cast(shape, INT64))
+    return b.cast(b.op("ScatterND", zeros, b.cast(indices, INT64), values, reduction="add"), updates.dtype)
+
+
+@from_tflite("SPARSE_TO_DENSE")
+def lift_sparse_to_dense(b: Lifter, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Tensor:
+    rows = b.cast(indices if indices.rank == 2 else b.reshape(indices, [-1, 1]), INT64)
+    dense = b.expand(b.reshape(default, []), b.cast(shape, INT64))
+    return b.op("ScatterND", dense, rows, b.expand(values, b.vector([b.dim(rows, 0)])), reduction="none")
+
+
+@from_tflite("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENTS.values()))
+def lift_segment(b: Lifter, x: Tensor, ids: Tensor, segments: Tensor | None = None) -> Tensor:
+    reduction = next(key for key, name in _SEGMENTS.items() if b.source.op.endswith(name))
+    count = b.length(b.add(b.reduce("Max", ids, [0]), 1) if segments is None else segments)
+    bounds = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    start = {"add": 0, "mul": 1, "max": bounds.min, "min": bounds.max}[reduction]
+    rows = b.cast(ids, INT64)
+    rows = b.where(b.op("Less", rows, 0), b.scalar(count), rows)  # a negative id goes to a spare row
+    empty = b.full([count + 1, *b.sizes(x)[ids.rank :]], start, x.dtype)
+    return b.slice(b.op("ScatterND", empty, b.unsqueeze(rows, -1), x, reduction=reduction), 0, 0, count)
+
+
+@from_tflite("DYNAMIC_UPDATE_SLICE")
+def lift_dynamic_update_slice(b: Lifter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    """A start is moved so that the update fits."""
+    pairs: list[tuple[Length, Length]] = []
+    for start, n, size in zip(b.lengths(starts), b.sizes(x), b.sizes(update), strict=True):
+        room = n - size
+        after = 0 if room == 0 else at_least(room - at_least(start, 0), 0)
+        pairs.append((room - after, after))
+    inside = b.pad(b.expand_as(Tensor.constant(True), update), pairs)
+    return b.where(inside, b.pad(update, pairs), x)
+
+
+@from_onnx("ScatterND")
+def upgrade_scatter_nd(b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    if reduction not in ("none", *_COMBINE):
+        raise UnsupportedError(f"reduction '{reduction}' is not supported")
+    rows = from_start(b, b.cast(indices, INT64), b.vector(b.sizes(x)[: dims.fixed(indices.shape[-1])]))
+    return b.op("ScatterND", x, rows, updates, reduction=reduction)
+
+
+@from_onnx("ScatterElements", "Scatter")
+def upgrade_scatter_elements(
+    b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    rows = b.reshape(linear_indices(b, x, indices, axis), [-1, 1])
+    return b.reshape(
+        upgrade_scatter_nd(b, b.reshape(x, [-1]), rows, b.reshape(updates, [-1]), reduction=reduction), b.sizes(x)
+    )
+
+
+@to_tflite("ScatterND")
+def lower_scatter_nd(b: Lowering, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    """TFLite scatters only into zeros, adding up. For replacement, it scatters the numbers of the updates instead."""
+    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
+    rows = b.int32(b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1]))
+    table = merge_axes(b, x, [range(depth), range(depth, x.rank)])
+    values, count = b.reshape(updates, [b.dim(rows, 0), b.dim(table, 1)]), b.dim(table, 0)
+    if reduction == "none":
+        numbers = b.int32(b.arange(count, count + b.dim(rows, 0)))
+        [latest] = b.emit("UNSORTED_SEGMENT_MAX", numbers, rows, b.int32([count]), out=[Tensor(INT32, table.shape[:1])])
+        picked = b.op("Max", latest, b.int32(b.arange(0, count)))
+        return b.reshape(b.gather(b.concat([table, values], 0), picked), sizes)
+    if x.dtype == INT64:
+        if reduction != "add":
+            raise UnsupportedError(f"TFLite cannot scatter int64 with reduction '{reduction}'")
+        [merged] = b.emit("SCATTER_ND", b.unsqueeze(rows, 1), values, b.int32(b.sizes(table)), out=[table.like()])
+    else:
+        [merged] = b.emit(
+            f"UNSORTED_SEGMENT_{_SEGMENTS[reduction]}", values, rows, b.int32([count]), out=[table.like()]
+        )
+    return b.reshape(b.op(_COMBINE[reduction], table, merged), sizes)
+
+
+@to_onnx("ScatterND")
+def export_scatter_nd(
+    b: Exporter, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
+) -> Tensor | list[Tensor]:
+    if reduction == "none":
+        return b.emit("ScatterND", x, indices, updates)
+    b.need(16 if reduction in ("add", "mul") else 18, f"a scatter with reduction '{reduction}'")
+    # ONNX Runtime's ScatterND splits its updates among threads, which then race on a repeated index.
+    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
+    rows = b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1, 1])
+    table = merge_axes(b, x, [range(depth), range(depth, x.rank)])
+    values = b.reshape(updates, [b.dim(rows, 0), b.dim(table, 1)])
+    inputs = table, b.expand_as(rows, values), values
+    return b.reshape(
+        b.emit("ScatterElements", *inputs, out=[Tensor(x.dtype, table.shape)], reduction=reduction)[0], sizes
+    )

@@ -1,0 +1,223 @@
+"""Slices, splits and reversals."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from padconv.converters import core, dims
+from padconv.converters.builder import Builder, Length, Size
+from padconv.converters.forms import merge_axes, regrid, runs
+from padconv.converters.lift import Lifter
+from padconv.converters.lower import Lowering
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import INT32, INT64, Open, Tensor
+
+_SLICE_RANK = 5
+
+
+def _sliced(b: Builder, x: Tensor, cuts: dict[int, tuple[Length, Length, int]]) -> Tensor:
+    cuts = {axis: cut for axis, cut in sorted(cuts.items()) if cut not in ((0, dims.END, 1), (0, x.shape[axis], 1))}
+    if not cuts:
+        return x
+    starts, ends, steps = zip(*cuts.values())
+    if 0 in steps:
+        raise InvalidInputError("a step is zero")
+    return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cuts), steps=steps)
+
+
+@from_tflite("SLICE")
+def lift_slice(b: Lifter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    cuts: dict[int, tuple[Length, Length, int]] = {}
+    for axis, start, count in zip(range(x.rank), b.lengths(begin), b.lengths(size), strict=True):
+        end = dims.END if count == -1 else start + count
+        if isinstance(count, Size) and dims.items_of(count.tensor)[0] is None:
+            end = b.length(b.where(b.op("Less", count, 0), dims.END, b.vector([end])))
+        cuts[axis] = start, end, 1
+    return _sliced(b, x, cuts)
+
+
+@from_tflite("STRIDED_SLICE")
+def lift_strided_slice(
+    b: Lifter,
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Tensor:
+    entries = list(zip(b.lengths(begin), b.lengths(end), strides.ints(), strict=True))
+    taking = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(entries)))
+    cuts: dict[int, tuple[Length, Length, int]] = {}
+    dropped, added, axis = [], [], 0
+    for i, (start, stop, step) in enumerate(entries):
+        if ellipsis_mask >> i & 1:
+            axis += x.rank - taking
+            continue
+        if new_axis_mask >> i & 1:
+            added.append(axis - len(dropped) + len(added))
+            continue
+        start = (0 if step > 0 else -1) if begin_mask >> i & 1 else start
+        if shrink_axis_mask >> i & 1:
+            start = start % b.dim(x, axis) if isinstance(start, Size) else start
+            cuts[axis] = start, dims.END if start == -1 else start + 1, 1
+            dropped.append(axis)
+        elif end_mask >> i & 1:
+            cuts[axis] = start, dims.END if step > 0 else -dims.END, step
+        else:
+            cuts[axis] = start, start + stop if offset else stop, step
+        axis += 1
+    return b.unsqueeze(b.squeeze(_sliced(b, x, cuts), *dropped), *added)
+
+
+def _equal_parts(b: Builder, x: Tensor, axis: int, count: int) -> list[Tensor]:
+    """The last part is shorter where the axis does not divide evenly."""
+    n = b.dim(x, axis)
+    size = (n + count - 1) // count
+    return b.split(x, axis, [*[size] * (count - 1), n - size * (count - 1)])
+
+
+from_tflite("SPLIT")(lambda b, axis, x: _equal_parts(b, x, axis.ints()[0], len(b.source.outputs)))
+from_tflite("REVERSE_V2")(lambda b, x, axes: b.flip(x, *axes.ints()))
+from_tflite("UNPACK")(
+    lambda b, x, axis=0: [b.squeeze(part, axis) for part in b.split(x, axis, [1] * len(b.source.outputs))]
+)
+
+
+@from_tflite("SPLIT_V")
+def lift_split_v(b: Lifter, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
+    lengths, along = b.lengths(sizes) if sizes.data is None else list(sizes.ints()), axis.ints()[0]
+    rest = b.dim(x, along) - sum(n for n in lengths if n != -1) if -1 in lengths else 0
+    return b.split(x, along, [rest if n == -1 else n for n in lengths])
+
+
+@from_tflite("REVERSE_SEQUENCE")
+def lift_reverse_sequence(b: Lifter, x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
+    order = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
+    y = b.op("ReverseSequence", b.transpose(x, order), b.cast(lengths, INT64), time_axis=0, batch_axis=1)
+    return b.transpose(y, core.inverse(order))
+
+
+from_onnx("ReverseSequence")(
+    lambda b, x, lengths, batch_axis=1, time_axis=0: b.op(
+        "ReverseSequence", x, lengths, time_axis=time_axis, batch_axis=batch_axis
+    )
+)
+
+
+@from_onnx("Slice")
+def upgrade_slice(
+    b: Upgrader,
+    x: Tensor,
+    *given: Tensor | None,
+    starts: Sequence[Length] = (),
+    ends: Sequence[Length] = (),
+    axes: Sequence[int] = (),
+) -> Tensor:
+    first, last, named, strides = (*given, None, None, None, None)[:4]
+    if first is not None and last is not None:
+        starts, ends, axes = b.lengths(first), b.lengths(last), named.ints() if named else ()
+    entries = zip(
+        axes or range(len(starts)), starts, ends, strides.ints() if strides else [1] * len(starts), strict=True
+    )
+    cuts = {}
+    for axis, start, end, step in entries:
+        start, end = (min(max(n, -dims.END), dims.END) if isinstance(n, int) else n for n in (start, end))
+        cuts[dims.axis_of(axis, x.rank)] = (
+            start,
+            dims.END if isinstance(end, int) and end >= 2**31 - 1 and step > 0 else end,
+            step,
+        )
+    return _sliced(b, x, cuts)
+
+
+@from_onnx("Split")
+def upgrade_split(
+    b: Upgrader,
+    x: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    axis: int = 0,
+    split: Sequence[int] = (),
+    num_outputs: int = 0,
+) -> list[Tensor]:
+    if sizes is None and not split:
+        return _equal_parts(b, x, axis, len(b.source.outputs))
+    return b.split(x, axis, split if sizes is None else b.lengths(sizes))
+
+
+@to_tflite("Slice")
+def lower_slice(
+    b: Lowering, x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]
+) -> Tensor | list[Tensor]:
+    x = regrid(b, x)
+    groups = runs([None if axis in axes else True for axis in range(x.rank)])
+    if x.rank > _SLICE_RANK and len(groups) < x.rank:
+        places = tuple(groups.index([axis]) for axis in axes)
+        y = b.op("Slice", merge_axes(b, x, groups), starts, ends, axes=places, steps=steps)
+        return b.reshape(y, [b.dim(y, groups.index([a])) if a in axes else n for a, n in enumerate(b.sizes(x))])
+    begin: list[Length] = [0] * x.rank
+    end: list[Length] = [n if isinstance(n, int) else 0 for n in x.shape]
+    strides, end_mask = (
+        [1] * x.rank,
+        sum(1 << a for a, n in enumerate(x.shape) if isinstance(n, Open) and a not in axes),
+    )
+    for axis, start, stop, step in zip(axes, _bounds(b, starts), _bounds(b, ends), steps):
+        n = x.shape[axis]
+        if isinstance(n, int) and isinstance(start, int) and isinstance(stop, int):
+            taken = dims.sliced(n, start, stop, step)
+            start, stop = taken.start, taken.stop if taken.stop >= 0 else -dims.END
+        if isinstance(stop, int) and stop * step // abs(step) >= 2**31 - 1:
+            stop, end_mask = 0, end_mask | 1 << axis
+        begin[axis], end[axis], strides[axis] = (
+            (min(max(start, -(2**31) + 1), 2**31 - 1) if isinstance(start, int) else start),
+            stop,
+            step,
+        )
+    if (
+        set(strides) == {1}
+        and all(isinstance(n, int) for n in (*begin, *(x.shape[axis] for axis in axes)))
+        and ends.data is not None
+    ):
+        sizes = [n if isinstance(n, int) else -1 for n in b.out.shape]
+        return b.emit("SLICE", x, b.int32(begin), b.int32(sizes))
+    return b.emit("STRIDED_SLICE", x, b.int32(begin), b.int32(end), b.int32(strides), end_mask=end_mask)
+
+
+def _bounds(b: Lowering, vector: Tensor) -> list[Length]:
+    """Slice bounds may be far outside int32, and then mean the axis's end."""
+    if vector.data is None and vector not in b.narrow:
+        known = dims.items_of(vector)
+        clamped = b.lengths(b.widened(b.cast(b.clip(vector, -(2**31) + 1, 2**31 - 1), INT32)))
+        return [n if isinstance(n, int) else size for n, size in zip(known, clamped)]
+    return b.lengths(vector)
+
+
+@to_tflite("Split")
+def lower_split(b: Lowering, x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
+    outputs = b.current.outputs
+    if x.rank > _SLICE_RANK or any(t.quant != x.quant for t in outputs):
+        edges = list(itertools.accumulate(sizes, initial=0))
+        return [b.requantize(b.slice(x, axis, *edges[i : i + 2]), t.quant) for i, t in enumerate(outputs)]
+    if len(set(sizes)) == 1:
+        return b.emit("SPLIT", b.int32(axis), x, num_splits=len(sizes))
+    return b.emit("SPLIT_V", x, b.int32(sizes), b.int32(axis), num_splits=len(sizes))
+
+
+to_tflite("ReverseSequence")(
+    lambda b, x, lengths, time_axis, batch_axis: b.emit(
+        "REVERSE_SEQUENCE", x, b.int32(lengths), seq_dim=time_axis, batch_dim=batch_axis
+    )
+)
+to_onnx("Slice")(
+    lambda b, x, starts, ends, axes, steps: b.emit("Slice", x, starts, ends, b.vector(axes), b.vector(steps))
+)
+to_onnx("Split")(lambda b, x, axis, sizes: b.emit("Split", x, b.vector(sizes), axis=axis))

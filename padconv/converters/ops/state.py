@@ -1,0 +1,51 @@
+"""TFLite's resource variables. One that a run may change becomes an input and an output of the model."""
+
+from __future__ import annotations
+
+from padconv.converters import dims
+from padconv.converters.lift import Lifter, variable_key
+from padconv.converters.registry import from_tflite
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import Graph, Tensor
+from padconv.schemas.model import State
+
+
+@from_tflite("VAR_HANDLE")
+def lift_handle(b: Lifter, *, container: str = "", shared_name: str = "") -> Tensor:
+    return Tensor(b.declared.dtype, (), variable_key(b.source))
+
+
+@from_tflite("CALL_ONCE")
+def lift_call_once(b: Lifter, *, init_graph: Graph) -> list[Tensor]:
+    b.initialising = True
+    b.inline(init_graph, [])
+    b.initialising = False
+    return []
+
+
+def _current(b: Lifter, key: str, like: Tensor) -> Tensor:
+    if key in b.state_inputs or (key in b.variables and key not in b.assigned):
+        return b.variables[key]
+    if b.depth:
+        raise UnsupportedError("a variable that changes is first used inside IF or WHILE")
+    start = b.variables.get(key) or b.requantize(b.full(dims.fixed_shape(like.shape), 0, like.dtype), like.quant)
+    if start.data is None:
+        raise UnsupportedError(f"variable '{key}' does not start from a constant")
+    tensor = Tensor(start.dtype, start.shape, f"{key}:in", quant=start.quant or like.quant)
+    b.state_inputs[key] = tensor, State(tensor.name, f"{key}:out", start.data)
+    b.variables[key] = tensor
+    return tensor
+
+
+from_tflite("READ_VARIABLE")(lambda b, handle: _current(b, handle.name, b.declared))
+
+
+@from_tflite("ASSIGN_VARIABLE")
+def lift_assign(b: Lifter, handle: Tensor, value: Tensor) -> list[Tensor]:
+    if not b.initialising:
+        if b.depth:
+            raise UnsupportedError("a variable is assigned inside IF or WHILE")
+        if _current(b, handle.name, value).shape != value.shape:
+            raise UnsupportedError(f"variable '{handle.name}' changes its shape")
+    b.variables[handle.name] = value
+    return []

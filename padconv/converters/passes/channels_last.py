@@ -1,0 +1,25 @@
+"""Wrap in transposes the operators that TFLite runs in another order of axes."""
+
+from __future__ import annotations
+
+from padconv.converters import core
+from padconv.converters.passes.rewriter import Rewriter, Rule
+from padconv.schemas.graph import Node, Tensor
+
+
+def _spatial(b: Rewriter, node: Node) -> Tensor | None:
+    if node.attrs.get("last"):
+        return None
+    x = node.inputs[0]
+    [y] = b.copy(node, b.transpose(x, core.channels_last(x.rank)), last=True, grid=node.output.quant)
+    return b.transpose(y, core.channels_first(x.rank))
+
+
+def _softmax(b: Rewriter, node: Node) -> Tensor | None:
+    x, axis = node.inputs[0], node.attrs["axis"]
+    if axis == x.rank - 1:
+        return None
+    return b.move_axis(b.copy(node, b.move_axis(x, axis, -1), axis=x.rank - 1, grid=node.output.quant)[0], -1, axis)
+
+
+RULES: dict[str, Rule] = {" ".join(sorted(core.SPATIAL)): _spatial, "Softmax LogSoftmax": _softmax}

@@ -1,0 +1,58 @@
+"""Keep one of each constant, and one of each computation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from padconv.schemas.graph import Graph, Node, Tensor
+
+
+class _Constants:
+    def __init__(self) -> None:
+        self.chosen: dict[Tensor, Tensor] = {}
+        self.seen: dict[Hashable, list[Tensor]] = {}
+
+    def one(self, tensor: Tensor) -> Tensor:
+        """Large weights are told apart by a sample, and compared whole only if that agrees."""
+        data = tensor.data
+        if data is None or data.dtype == object:
+            return tensor
+        if tensor not in self.chosen:
+            whole = data.size <= 256
+            sample = data if whole else data.flat[:: data.size // 16][:16] if data.size <= 2**16 else data.flat[:64]
+            same = self.seen.setdefault((data.dtype, data.shape, tensor.quant, sample.tobytes()), [])
+            bits = f"u{data.itemsize}" if data.itemsize <= 8 else data.dtype
+            match = next(
+                (t for t in same[:8] if whole or np.array_equal(np.asarray(t.data).view(bits), data.view(bits))), None
+            )
+            if match is None:
+                same.append(tensor)
+            self.chosen[tensor] = match or tensor
+        return self.chosen[tensor]
+
+
+def _key(node: Node) -> Hashable:
+    attrs = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in node.attrs.items())
+    return node.op, *node.inputs, attrs, *((t.dtype, t.quant) for t in node.outputs)
+
+
+def deduplicate(graph: Graph, kept: Sequence[Tensor] = ()) -> None:
+    """The tensors in `kept` stay distinct."""
+    _merge(graph, _Constants(), {}, set(kept))
+
+
+def _merge(graph: Graph, constants: _Constants, replaced: dict[Tensor, Tensor], kept: set[Tensor]) -> None:
+    done: dict[Hashable, Node] = {}
+    nodes = []
+    for node in graph.nodes:
+        node.inputs = [constants.one(t) if t.data is not None else replaced.get(t, t) for t in node.inputs]
+        for inner in node.subgraphs():
+            _merge(inner, constants, replaced, kept | set(inner.outputs) if kept else kept)
+        twin = done.setdefault(_key(node), node)
+        if twin is node or not kept.isdisjoint(node.outputs):
+            nodes.append(node)
+        else:
+            replaced.update(zip(node.outputs, twin.outputs))
+    graph.nodes, graph.outputs = nodes, [replaced.get(t, t) for t in graph.outputs]

@@ -1,0 +1,136 @@
+"""The one walk that every pass uses: offer each node to a rule, which may return replacements for its results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from padconv.converters import dims
+from padconv.converters.builder import Builder, Context, Value
+from padconv.converters.translator import adopt_name
+from padconv.schemas.graph import Array, Graph, Node, Tensor
+from padconv.schemas.quantization import Quantization
+
+Rule = Callable[["Rewriter", Node], Tensor | Sequence[Tensor] | None]
+
+
+class Rewriter(Builder):
+    """Rules look backward, through producers, and build forward. They never change an earlier node."""
+
+    def __init__(self, context: Context, graph: Graph, rules: dict[str, list[Rule]]) -> None:
+        super().__init__(context)
+        self.rules = rules
+        self.replaced: dict[Tensor, Tensor] = {}
+        self.uses: Counter[Tensor] = Counter()
+        self.again = True  # whether rules also see the nodes that rules make
+        self.depth = 0
+        for inner in graph.graphs():
+            self.uses.update(t for node in inner.nodes for t in node.inputs)
+            self.uses.update(inner.outputs)
+
+    def only(self, x: Tensor, *ops: str) -> Node | None:
+        """The node that makes `x`, if it is one of `ops`, if nothing else uses `x`, and if `x` is on no grid."""
+        return x.producer if x.op in ops and self.uses[x] == 1 and x.quant is None else None
+
+    def copy(self, node: Node, *inputs: Value, grid: Quantization | None = None, **changes: Any) -> list[Tensor]:
+        """The operator of `node`, under its name, on other inputs. Those that are not given stay."""
+        label, self.label = self.label, node.name
+        results = self.ops(node.op, *inputs, *node.inputs[len(inputs) :], grid=grid, **node.attrs | changes)
+        self.label = label
+        return results
+
+    def place(self, node: Node) -> list[Tensor]:
+        self.uses.update(node.inputs)
+        self.uses.update(node.outputs)  # held, so that a rule for a later node does not take this one for dead
+        results = self._offer(node) if self.again and self.depth < 16 else None
+        self.uses.subtract(node.outputs)
+        if results is None:
+            self.nodes.append(node)
+            return node.outputs
+        self.uses.subtract(node.inputs)
+        return results
+
+    def _offer(self, node: Node) -> list[Tensor] | None:
+        self.depth += 1
+        try:
+            for rule in self.rules.get(node.op, ()):
+                found = rule(self, node)
+                if found is not None:
+                    return [found] if isinstance(found, Tensor) else list(found)
+            return None
+        finally:
+            self.depth -= 1
+
+    def _release(self, node: Node) -> None:
+        pending = [node]
+        while pending:
+            for tensor in pending.pop().inputs:
+                self.uses[tensor] -= 1
+                maker = tensor.producer
+                if self.uses[tensor] == 0 and maker is not None and not any(self.uses[t] for t in maker.outputs):
+                    pending.append(maker)
+
+    def run(self, graph: Graph) -> None:
+        outer, self.nodes, replaced = self.nodes, [], self.replaced
+        for node in graph.nodes:
+            if replaced:
+                node.inputs = [replaced.get(t, t) for t in node.inputs]
+            if node.op in ("If", "Loop", "IF", "WHILE"):
+                for inner in node.subgraphs():
+                    self.run(inner)
+            self.label = node.name
+            results = self._offer(node) if node.op in self.rules else None
+            if results is None:
+                self.nodes.append(node)
+                continue
+            for old, new in zip(node.outputs, results, strict=True):
+                replaced[old] = new
+                self.uses[new] += self.uses.pop(old, 0)
+                adopt_name(new, old.name)
+                if new.producer is not None and dims.open_count(new.shape) >= dims.open_count(old.shape):
+                    new.shape = old.shape  # later nodes know its open lengths by these names
+            self._release(node)
+        graph.nodes, graph.outputs, self.nodes = self.nodes, [replaced.get(t, t) for t in graph.outputs], outer
+
+
+def rewrite(graph: Graph, context: Context, *tables: dict[str, Rule], again: bool = True) -> bool:
+    """Apply rules, each listed under the operators that it starts from. Returns whether anything changed."""
+    rules: dict[str, list[Rule]] = {}
+    for table in tables:
+        for ops, rule in table.items():
+            for op in ops.split():
+                rules.setdefault(op, []).append(rule)
+    if not any(node.op in rules for node in graph.walk()):
+        return False
+    rewriter = Rewriter(context, graph, rules)
+    rewriter.again = again
+    rewriter.run(graph)
+    if rewriter.replaced:
+        prune(graph)
+    return bool(rewriter.replaced)
+
+
+def prune(graph: Graph) -> None:
+    for inner in reversed(graph.graphs()):
+        before = inner.nodes
+        inner.prune()
+        for node in set(before).difference(inner.nodes):
+            node.inputs = []  # frees the weights of a dead node at once, in spite of reference cycles
+
+
+def with_constant(x: Tensor | Node | None, *ops: str) -> tuple[Tensor, Array] | None:
+    """The other operand and the constant of a binary node. Only Add, Mul, Max and Min may have the constant first."""
+    node = x.producer if isinstance(x, Tensor) else x
+    if node is None or node.op not in ops or node.output.quant is not None:
+        return None
+    first, second = node.inputs
+    if first.data is not None and node.op in ("Add", "Mul", "Max", "Min"):
+        first, second = second, first
+    if second.data is None or first.shape != node.output.shape:
+        return None
+    return first, second.value
+
+
+def keeps_grid(node: Node) -> bool:
+    return node.inputs[0].quant == node.output.quant

@@ -1,0 +1,63 @@
+"""When a reshape of a transposed tensor is a transposed reshape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from padconv.converters import core, dims
+from padconv.schemas.graph import Dim, Node, Shape
+
+Group = tuple[list[int], list[int]]  # axes before a reshape, and the axes that hold the same elements after it
+
+
+def _groups(before: Shape, after: Shape) -> list[Group]:
+    """Match the two shapes from both ends. What cannot be told apart in the middle is one group."""
+    left, right = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (before, after))
+    ends: list[list[Group]] = [[], []]
+    for side, found in enumerate(ends):
+        while left and right:
+            ours, theirs = (axes[::-1] if side else axes for axes in (left, right))
+            counts = _matching([before[axis] for axis in ours], [after[axis] for axis in theirs])
+            if counts is None:
+                break
+            found.append((sorted(ours[: counts[0]]), sorted(theirs[: counts[1]])))
+            left, right = sorted(ours[counts[0] :]), sorted(theirs[counts[1] :])
+    return [*ends[0], *([(left, right)] if left or right else []), *ends[1][::-1]]
+
+
+def _matching(ours: Sequence[Dim], theirs: Sequence[Dim]) -> tuple[int, int] | None:
+    """The fewest leading lengths of each that have the same product."""
+    for i, j in sorted(itertools.product(range(1, len(ours) + 1), range(1, len(theirs) + 1)), key=sum):
+        if dims.total(ours[:i]) == dims.total(theirs[:j]):
+            return i, j
+    return None
+
+
+def reshape_order(node: Node, perm: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The order that the result's axes have if `node` is applied before the transpose `perm`; None if it cannot be."""
+    before, after = node.inputs[0].shape, node.output.shape
+    if 0 in before or not after:
+        return None
+    if node.op == "Unsqueeze":
+        kept = [axis for axis in range(len(after)) if axis not in node.attrs["axes"]]
+        order = [kept[axis] for axis in core.inverse(perm)]
+    else:
+        stored = [axis for axis in core.inverse(perm) if before[axis] != 1]
+        groups = _groups(before, after)
+        if not all(ours for ours, _ in groups):
+            return None
+        starts = [stored.index(ours[0]) for ours, _ in groups]
+        if any(stored[start : start + len(ours)] != ours for start, (ours, _) in zip(starts, groups)):
+            return None
+        order = [axis for _, (_, theirs) in sorted(zip(starts, groups)) for axis in theirs]
+    # An axis of length one may go anywhere. Beside its neighbour, it is most likely to meet its own inverse.
+    for axis in sorted(set(range(len(after))) - set(order), reverse=True):
+        if axis == 0 or not order:
+            order.insert(0, axis)
+        elif axis + 1 < len(after):
+            order.insert(order.index(axis + 1), axis)
+        else:
+            earlier = max((a for a in order if a < axis), default=None)
+            order.insert(0 if earlier is None else order.index(earlier) + 1, axis)
+    return tuple(order)

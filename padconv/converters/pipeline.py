@@ -1,0 +1,178 @@
+"""One model in, the other format's model out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from padconv.converters import (
+    dims,
+    ops,  # noqa: F401 (importing it fills the operator tables)
+)
+from padconv.converters.builder import Context
+from padconv.converters.export import DEFAULT_OPSET, OLDEST_OPSET, export, needed_opset
+from padconv.converters.layout import move_layout
+from padconv.converters.lift import lift
+from padconv.converters.lower import lower
+from padconv.converters.passes import schedule
+from padconv.converters.passes.absorb_quantization import dequantize
+from padconv.converters.passes.deduplicate import deduplicate
+from padconv.converters.passes.fuse_activations import fuse_activations
+from padconv.converters.passes.rewriter import prune
+from padconv.converters.upgrade import upgrade
+from padconv.formats.onnx_write import NEWEST_OPSET
+from padconv.schemas import limits
+from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
+from padconv.schemas.graph import (
+    OPAQUE,
+    Graph,
+    Open,
+    Tensor,
+)
+from padconv.schemas.interface import cut, pin
+from padconv.schemas.model import Model, Signature
+from padconv.schemas.options import ConvertOptions
+
+
+@dataclass
+class Converted:
+    model: Model
+    moved: dict[str, tuple[int, ...]]  # the transpose that --layout applied to each input or output
+    operators_before: int
+
+
+def convert(source: Model, options: ConvertOptions, context: Context) -> Converted:
+    """Convert to the other format. `source` is narrowed in place to what the options choose."""
+    if options.opset is not None and not OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
+        raise InvalidInputError(
+            f"opset {options.opset} is out of range; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
+        )
+    if options.qdq_type not in ("uint8", "int8"):
+        raise InvalidInputError(f"the QDQ type '{options.qdq_type}' is neither uint8 nor int8")
+    narrow(source, options)
+    before = sum(1 for _ in source.graph.walk())
+    try:
+        model, moved = _convert(source, options, context)
+    except UnsupportedError as error:
+        raise _with_shape_hint(error, source.graph) from error
+    except MALFORMED as error:
+        raise UnsupportedError(f"the model's operators do not fit together ({one_line(error, 120)})") from error
+    return Converted(model, moved, before)
+
+
+def narrow(source: Model, options: ConvertOptions) -> None:
+    source.choose(options.signature)
+    pin(source.graph, options.input_shapes, (source.metadata.signature or Signature()).inputs)
+    if options.outputs:
+        cut(source.graph, options.outputs)
+    for graph in reversed(source.graph.graphs()):
+        graph.prune()
+
+
+def to_core(source: Model, context: Context) -> Graph:
+    """The source as core operators, before any pass."""
+    for tensor in source.graph.inputs:
+        if tensor.dtype == OPAQUE or tensor.dtype.kind in "cV":
+            raise UnsupportedError(f"input '{tensor.name}' is not a tensor of real numbers")
+        if not tensor.ranked:
+            raise UnsupportedError(f"input '{tensor.name}' declares no shape; pass --input-shape {tensor.name}:1,...")
+        if (
+            math.prod(n or 1 for n in tensor.shape if isinstance(n, int)) > limits.TENSOR_ELEMENTS
+            or tensor.rank > limits.RANK
+        ):
+            raise UnsupportedError(
+                f"input '{tensor.name}' is over the limit of {limits.TENSOR_ELEMENTS} elements or {limits.RANK} axes"
+            )
+        if tensor.quant is not None and tensor.quant.axis is not None:
+            raise UnsupportedError(f"input '{tensor.name}' is quantised per channel")
+    if source.format == "onnx":
+        return upgrade(source.graph, source.opset, context)
+    graph, states = lift(source.graph, context)
+    source.metadata.states += states
+    return graph
+
+
+def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[Model, dict[str, tuple[int, ...]]]:
+    context.half_weights = _has_half_weights(source.graph)
+    graph = to_core(source, context)
+    names = [tensor.name for tensor in source.graph.outputs]
+    names += [state.output for state in source.metadata.states if state.output not in names][
+        : len(graph.outputs) - len(names)
+    ]
+    for name, tensor in zip(names, graph.outputs):
+        if (
+            tensor.dtype == OPAQUE
+            or tensor.dtype.kind == "c"
+            or (tensor.dtype.kind == "V" and tensor.dtype.name != "bfloat16")
+        ):
+            raise UnsupportedError(
+                f"output '{name}' is not a tensor of real numbers; end the model earlier with --outputs"
+            )
+    schedule.absorb(graph, context)
+    moved = (
+        move_layout(graph, names, options.layout, 3 if source.format == "tflite" else 1, context)
+        if options.layout
+        else {}
+    )
+    if source.format == "tflite":
+        if options.dequantize:
+            dequantize(graph, context)
+            context.half_weights = False
+        schedule.for_onnx(graph, context, options.opset or DEFAULT_OPSET)
+        opset = options.opset or needed_opset(graph)
+        model = Model(
+            "onnx", export(graph, context, context.half_weights, opset, options.qdq_type), source.metadata, {"": opset}
+        )
+    else:
+        schedule.for_tflite(graph, context)
+        model = Model("tflite", lower(graph, context, context.half_weights, options.fp16), source.metadata)
+        prune(model.graph)
+        fuse_activations(model.graph)
+        deduplicate(model.graph, kept=model.graph.outputs)
+    prune(model.graph)
+    _name_tensors(model, names)
+    return model, moved
+
+
+def _has_half_weights(graph: Graph) -> bool:
+    widened = (node.inputs[0] for node in graph.nodes if node.op in ("DEQUANTIZE", "Cast") and node.inputs)
+    return any(t.dtype == np.float16 and (t.data is not None or t.op == "DENSIFY") for t in widened)
+
+
+def _name_tensors(model: Model, names: Sequence[str]) -> None:
+    """The interface gets the source's names. No inner tensor may have one of them, and in TFLite each has its own."""
+    graph = model.graph
+    inputs, first = {tensor.name: tensor for tensor in graph.inputs}, dict[str, Tensor]()
+    for index, name in enumerate(names):
+        # An output that is an input, or is listed twice, is one tensor in the source, and has to be one here.
+        graph.outputs[index] = tensor = inputs.get(name) or first.setdefault(name, graph.outputs[index])
+        tensor.name = name
+    prune(graph)
+    for tensor in graph.inputs if model.format == "onnx" else ():
+        for axis, n in enumerate(tensor.shape):
+            if isinstance(n, Open) and not n.name:
+                n.name = f"{''.join(c if c.isalnum() else '_' for c in tensor.name)}_dim{axis}"
+    for inner in graph.graphs():
+        ends = {*inner.inputs, *inner.outputs} if inner is graph else set()
+        taken = {tensor.name for tensor in ends}
+        for index, tensor in enumerate(inner.tensors() if model.format == "tflite" else ()):
+            if tensor not in ends:
+                name = tensor.name or (tensor.producer.name if tensor.producer else "") or "t"
+                tensor.name = name if tensor.name and name not in taken else f"{name}_{index}"
+                taken.add(tensor.name)
+
+
+def _with_shape_hint(error: UnsupportedError, graph: Graph) -> UnsupportedError:
+    open_inputs = [t for t in graph.inputs if dims.open_count(t.shape)]
+    if dims.NEEDS_FIXED_SIZE not in str(error) or not open_inputs:
+        return error
+    flags = " ".join(
+        f"--input-shape {t.name}:{','.join(str(n) if isinstance(n, int) else 'N' for n in t.shape)}"
+        for t in open_inputs
+    )
+    return UnsupportedError(
+        f"{error}; pin the open sizes of input '{open_inputs[0].name}' with {flags}", error.blockers
+    )

@@ -1,0 +1,48 @@
+"""The four operator tables. The modules of `ops/` fill them.
+
+A handler takes a builder and then the operator's inputs, with None for one that is left out; its attributes or
+options are keyword arguments. It returns the results.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from padconv.schemas.graph import Node, Tensor
+
+Handler: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+_Entry = TypeVar("_Entry", bound=Callable[..., Any])
+
+
+class Table(dict[str, Handler]):
+    def __call__(self, *ops: str) -> Callable[[_Entry], _Entry]:
+        def register(handler: _Entry) -> _Entry:
+            self.update(dict.fromkeys(ops, handler))
+            return handler
+
+        return register
+
+
+from_tflite = Table()  # TFLite operator to core operators
+from_onnx = Table()  # ONNX operator, at any opset, to core operators
+to_tflite = Table()  # core operator to TFLite operators, or to other core operators
+to_onnx = Table()  # core operator to ONNX operators; one with no entry is written as it is
+
+# For each core operator with an integer TFLite kernel: whether a node with quantised tensors can use it.
+INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {}
+
+
+@cache
+def keywords(handler: Handler) -> frozenset[str] | None:
+    """The attributes that a handler knows, or None if it takes any."""
+    parameters = inspect.signature(handler).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return None
+    return frozenset(p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD))
+
+
+def results(returned: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [returned] if isinstance(returned, Tensor) else list(returned)

@@ -1,0 +1,109 @@
+"""ONNX operators, at any opset, to core operators."""
+
+from __future__ import annotations
+
+from padconv.converters import registry
+from padconv.converters.builder import Context
+from padconv.converters.translator import Translator
+from padconv.formats import onnx_standard
+from padconv.schemas import limits
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor
+
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+
+
+class Upgrader(Translator):
+    def __init__(self, context: Context, graph: Graph, opset: int) -> None:
+        super().__init__(context)
+        self.opset = opset
+        self.users = {tensor: nodes for inner in graph.graphs() for tensor, nodes in inner.users().items()}
+        self.used = {*self.users, *(tensor for inner in graph.graphs() for tensor in inner.outputs)}
+        self.final = set(graph.outputs)
+
+    def wants(self, output: int) -> bool:
+        """Whether anything uses this result of the node that is being translated."""
+        outputs = self.source.outputs
+        return output < len(outputs) and outputs[output] in self.used
+
+    def knows(self, op: str) -> bool:
+        return op in registry.from_onnx or (onnx_standard.has_body(op, self.opset) and not op.startswith(_RANDOM))
+
+    def explain(self, node: Node) -> str:
+        return "its result is random" if node.op.startswith(_RANDOM) else ""
+
+    def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        if any(t.dtype == OPAQUE and t is not ABSENT for t in inputs):
+            raise UnsupportedError("strings, sequences and optionals are not supported")
+        try:
+            results = self._handle(node, inputs)
+        except UnsupportedError:
+            if not self._is_small_constant(node, inputs):
+                raise
+            try:
+                results = [Tensor.constant(value) for value in onnx_standard.evaluate(node, inputs, self.opset)]
+            except (RuntimeError, ImportError, AssertionError) as error:
+                raise UnsupportedError("") from error
+        # A result that nothing uses need not be supported.
+        return results + [ABSENT for i in range(len(results), len(node.outputs)) if not self.wants(i)]
+
+    @staticmethod
+    def _is_small_constant(node: Node, inputs: list[Tensor]) -> bool:
+        """Whether the reference implementation may stand in: it can build nothing much larger than its inputs."""
+        tame = node.op in (
+            "Det",
+            "Unique",
+            "BitwiseAnd",
+            "BitwiseOr",
+            "BitwiseXor",
+            "BitwiseNot",
+            "BitShift",
+            "BitCast",
+        )
+        return tame and all(t.data is not None and t.data.size <= 2**16 for t in inputs)
+
+    def _handle(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        handler = registry.from_onnx.get(node.op)
+        if handler is None:
+            return self.expand_function(node, inputs)
+        attrs = {key: value for key, value in node.attrs.items() if key != "consumed_inputs"}
+        known = registry.keywords(handler)
+        if known is not None and attrs.keys() - known:
+            raise UnsupportedError(f"attribute {min(attrs.keys() - known)} is not supported")
+        arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        return registry.results(handler(self, *arguments, **attrs))
+
+    def expand_function(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        """Translate an operator through the function body that the standard gives it."""
+        body = onnx_standard.body(node, inputs, self.opset) if self.knows(node.op) else None
+        if body is None or self.depth > limits.NESTING:
+            raise UnsupportedError(self.explain(node))
+        nodes, outputs, opset = body
+        function = Graph([], nodes, [t for t, wanted in zip(outputs, node.outputs) if wanted in self.used])
+        function.prune()
+        for graph in function.graphs():
+            self.used.update(graph.users(), graph.outputs)
+        inner = self.nested()
+        inner.nodes, inner.opset = self.nodes, opset
+        try:
+            results = iter(inner.inline(function, []))
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"its definition needs {error.blockers[0].operator}: {error.blockers[0].reason}"
+            ) from error
+        found = [next(results) if wanted in self.used else ABSENT for wanted in node.outputs]
+        for tensor in found:
+            if tensor.producer and tensor.name.startswith(f"{node.label}/"):
+                tensor.name = ""
+        return found
+
+
+def upgrade(graph: Graph, opset: int, context: Context) -> Graph:
+    if opset > onnx_standard.NEWEST_KNOWN:
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
+    upgrader = Upgrader(context, graph, opset)
+    result = upgrader.main(graph)
+    result.outputs = [upgrader.requantize(tensor, None) for tensor in result.outputs]
+    return result
