@@ -57,7 +57,8 @@ def convert(source: Model, options: ConvertOptions, context: Context) -> Convert
     try:
         model, moved = _convert(source, options, context)
     except UnsupportedError as error:
-        raise _with_shape_hint(error, source.graph) from error
+        _add_shape_hint(error, source.graph)
+        raise
     except MALFORMED as error:
         raise UnsupportedError(f"the model's operators do not fit together ({one_line(error, 120)})") from error
     return Converted(model, moved, before)
@@ -165,14 +166,9 @@ def _name_tensors(model: Model, names: Sequence[str]) -> None:
                 taken.add(tensor.name)
 
 
-def _with_shape_hint(error: UnsupportedError, graph: Graph) -> UnsupportedError:
-    open_inputs = [t for t in graph.inputs if dims.open_count(t.shape)]
-    if dims.NEEDS_FIXED_SIZE not in str(error) or not open_inputs:
-        return error
-    flags = " ".join(
-        f"--input-shape {t.name}:{','.join(str(n) if isinstance(n, int) else 'N' for n in t.shape)}"
-        for t in open_inputs
-    )
-    return UnsupportedError(
-        f"{error}; pin the open sizes of input '{open_inputs[0].name}' with {flags}", error.blockers
-    )
+def _add_shape_hint(error: UnsupportedError, graph: Graph) -> None:
+    inputs = [t for t in graph.inputs if dims.open_count(t.shape)]
+    if dims.NEEDS_FIXED_SIZE in str(error) and inputs:
+        shapes = (",".join(str(n) if isinstance(n, int) else "N" for n in t.shape) for t in inputs)
+        flags = " ".join(f"--input-shape {t.name}:{shape}" for t, shape in zip(inputs, shapes))
+        error.args = (f"{error}; pin the open sizes of input '{inputs[0].name}' with {flags}",)

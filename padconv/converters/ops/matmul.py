@@ -86,7 +86,10 @@ def lower_matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
     if x.dtype != FLOAT:
         return b.reduce("Sum", b.mul(b.unsqueeze(x, -1), b.unsqueeze(y, -3)), [-2], False)
     if b.out.rank > _MATMUL_RANK:
-        rank, batch = b.out.rank, b.vector([*b.sizes(b.add(*(b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))))])
+        rank, batch = (
+            b.out.rank,
+            b.vector([*b.sizes(b.add(*(b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))))]),
+        )
         flat = [merge_axes(b, b.expand(t, batch), [range(rank - 2), [rank - 2], [rank - 1]]) for t in (x, y)]
         return b.reshape(b.op("MatMul", *flat, grid=b.out.quant), [*b.lengths(batch)[:-2], b.dim(x, -2), b.dim(y, -1)])
     plain = _before_swap(y)

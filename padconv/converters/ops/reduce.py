@@ -68,7 +68,9 @@ def _of_nothing(b: Builder, kind: str, x: Tensor, axes: tuple[int, ...], keepdim
         else (0 if x.dtype == BOOL else -math.inf, math.inf)
     )
     value = {"Max": low, "Min": high, "Prod": 1, "LogSum": low, "LogSumExp": low, "Mean": math.nan}.get(kind, 0)
-    return b.full([1 if a in axes else n for a, n in enumerate(b.sizes(x)) if keepdims or a not in axes], value, x.dtype)
+    return b.full(
+        [1 if a in axes else n for a, n in enumerate(b.sizes(x)) if keepdims or a not in axes], value, x.dtype
+    )
 
 
 @from_onnx("ArgMax", "ArgMin")

@@ -1,0 +1,20 @@
+"""Attention, through the standard's own definition."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from padconv.converters.registry import from_onnx
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import Tensor
+
+
+@from_onnx("Attention")
+def upgrade_attention(b: Upgrader, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
+    """Releases of the standard differ on whether the mask or the soft cap comes first, under one opset number."""
+    masked, capped = any(inputs[3:4] + inputs[6:]) or attrs.get("is_causal"), attrs.get("softcap")
+    between = b.wants(3) and attrs.get("qk_matmul_output_mode") in (1, 2)
+    if (masked and capped) or (between and (masked or capped)):
+        raise UnsupportedError("releases of ONNX disagree on the order of its mask and its soft cap")
+    return b.expand_function(b.source, [b.value(tensor) for tensor in b.source.inputs])
