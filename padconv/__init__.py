@@ -9,10 +9,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from padconv.api import Conversion, onnx_to_tflite, tflite_to_onnx, verify
+    from padconv.api import onnx_to_tflite, tflite_to_onnx, verify
     from padconv.schemas.errors import InvalidInputError, MismatchError, PadconvError, UnsupportedError
     from padconv.schemas.pad import PadSpec
-    from padconv.schemas.report import Report
+    from padconv.schemas.report import Conversion, Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'padconv' has no attribute {name!r}")
-    home = {"PadSpec": "schemas.pad", "Report": "schemas.report"}.get(name, "api")
+    home = {"PadSpec": "schemas.pad", "Report": "schemas.report", "Conversion": "schemas.report"}.get(name, "api")
     return getattr(importlib.import_module(f"padconv.{'schemas.errors' if name.endswith('Error') else home}"), name)
 
 
