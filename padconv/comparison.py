@@ -43,16 +43,20 @@ def _open(stack: ExitStack, path: Path, member: str | None) -> Source:
 
 def _beside(path: Path, source: Source) -> Path:
     wanted = renamed(path, other(source.format))
-    found = [wanted] if wanted.exists() else [p for p in path.parent.iterdir() if _key(p) == _key(path)]
+    found = [wanted] if wanted.exists() else [p for p in path.parent.iterdir() if _key(p) == renamed(path, "onnx")]
     found = [p for p in found if p.name != path.name]
     if len(found) != 1:
         raise InvalidInputError(f"{path}: there is no {wanted.name} beside it; name the second model")
     return found[0]
 
 
+def is_named_as_model(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+
+
 def _key(path: Path) -> Path | None:
-    """What the two files of a pair have in common, or None for a file that is not named as a model."""
-    return renamed(path, "onnx") if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES) else None
+    """What the two files of a pair have in common."""
+    return renamed(path, "onnx") if is_named_as_model(path) else None
 
 
 def _models(folder: Path) -> dict[Path, list[Path]]:

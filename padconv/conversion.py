@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from padconv.formats.source import Source, naming
 from padconv.formats.staging import check_writable, staged, write_model, writing
 from padconv.schemas.errors import InvalidInputError, MismatchError
+from padconv.schemas.interface import listed
 from padconv.schemas.model import Format
 from padconv.schemas.options import ConvertOptions, VerifyOptions
 from padconv.schemas.report import Conversion
@@ -52,6 +53,40 @@ def choose_target(model: Path, source: Source, output: Path | None, force: bool)
     if output is None and not force:
         check_free(target)
     return target
+
+
+@contextmanager
+def bundle_targets(
+    bundle: Path, sources: Mapping[str, Source], kind: Format, output: Path | None, force: bool
+) -> Iterator[list[tuple[Source, Path]]]:
+    """Where each model of a bundle goes. A folder that is made for them and stays empty is removed again."""
+    members = {name: source for name, source in sources.items() if source.format == kind}
+    if not members:
+        check_format(next(iter(sources.values())), kind)
+    if output is not None and output.suffix.lower() == f".{other(kind)}" and not output.is_dir():
+        if len(members) > 1:
+            raise InvalidInputError(f"{bundle}: name a folder with -o, or pass --member with one of: {listed(members)}")
+        check_writable(output, bundle)
+        yield [(source, output) for source in members.values()]
+        return
+    folder = output or bundle.with_name(bundle.stem if bundle.suffix else f"{bundle.name}_{other(kind)}")
+    targets = [(source, folder / renamed(Path(name), other(kind))) for name, source in members.items()]
+    if len({target for _, target in targets}) < len(targets):
+        raise InvalidInputError(f"{bundle}: two members would get one name; convert each with --member and -o")
+    made: list[Path] = []
+    try:
+        for _, target in targets:
+            if output is None and not force:
+                check_free(target)
+            made += [parent for parent in reversed(target.parents) if not os.path.lexists(parent)]
+            with writing(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+            check_writable(target, bundle)
+        yield targets
+    finally:
+        for parent in reversed(made):
+            with suppress(OSError):  # it holds a model
+                parent.rmdir()
 
 
 @contextmanager

@@ -1,0 +1,3 @@
+from padconv.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""`padconv inspect` and `padconv ops`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from padconv.cli import flags
+from padconv.cli.terminal import emit_json, say
+
+
+@click.command(epilog="\b\nExample:\n  padconv inspect model.tflite")
+@click.argument("model", type=flags.PATH)
+@flags.shape_flag
+@flags.member_flag
+@flags.signature_flag
+@flags.json_flag
+@flags.debug_flag
+def inspect(
+    model: Path, input_shapes: dict[str, tuple[int, ...]], member: str | None, signature: str | None, as_json: bool
+) -> None:
+    """Show a model's interface, pads and blockers."""
+    from padconv.formats.source import open_one
+    from padconv.inspection import describe
+
+    with open_one(model, member) as source:
+        found = describe(source, input_shapes, signature)
+    if as_json:
+        emit_json(found)
+    else:
+        say(*_description(found))
+
+
+def _description(found: dict[str, Any]) -> Iterator[str]:
+    yield f"{found['model']}: " + ("TFLite" if found["format"] == "tflite" else f"ONNX, opset {found['opset']}")
+    if found["signatures"]:
+        yield f"signatures: {', '.join(found['signatures'])}"
+    for side in ("inputs", "outputs"):
+        yield f"{side}:"
+        for port in found[side]:
+            shape = "of any shape" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
+            grid = port["quantization"] and ", scale {scale:.6g}, zero point {zero_point}".format(
+                **port["quantization"]
+            )
+            yield f"  {port['name']}: {port['type']} {shape}{grid or ''}"
+    yield f"quantisation: {found['quantization']}"
+    yield f"operators ({sum(found['operators'].values())}):"
+    yield from _wrapped([f"{op}\0x{count}" for op, count in found["operators"].items()])
+    yield f"pads ({len(found['pads'])}):"
+    yield from (f"  {pad['operator']} '{pad['node']}': {pad['description']}" for pad in found["pads"])
+    yield "blockers:" if found["blockers"] else "blockers: none"
+    for blocker in found["blockers"]:
+        where = blocker["operator"] and "{operator} x{count} (node '{node}'): ".format(**blocker)
+        yield f"  {where}{blocker['reason'] or 'not supported'}"
+
+
+def _wrapped(items: list[str]) -> list[str]:
+    """NUL stands for a space at which no line may break."""
+    lines = textwrap.wrap(", ".join(items), 110, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+@click.command(epilog="\b\nExample:\n  padconv ops --json")
+@flags.json_flag
+@flags.debug_flag
+def ops(as_json: bool) -> None:
+    """List the operators that each direction supports."""
+    from padconv.converters.catalogue import TITLES, supported
+
+    groups = supported()
+    if as_json:
+        emit_json(groups)
+        return
+    for command, kinds in groups.items():
+        for kind, names in kinds.items():
+            say(f"{command}, {TITLES[kind]} ({len(names)}):", *_wrapped(names))

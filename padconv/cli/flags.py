@@ -1,0 +1,85 @@
+"""The flags that several commands share, and the syntax of their values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from padconv.schemas.options import VerifyOptions
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)  # the readers give better reasons than click's own checks
+
+
+@dataclass
+class Settings:
+    """What the handler of errors needs to know of the command that failed."""
+
+    json: bool = False
+    debug: bool = False
+    exit_code_of_failure: int = 3
+
+
+def together(*flags: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def _set_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.ensure_object(Settings).debug |= value
+
+
+def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        name, _colon, sizes = text.rpartition(":")
+        parts = [part for part in re.split(r"[\s,xX\N{MULTIPLICATION SIGN}]+", sizes.strip().strip("[]()")) if part]
+        if not sizes.strip() or not all(re.fullmatch(r"[1-9]\d{0,9}|-1|\?", part) for part in parts):
+            raise click.BadParameter(f"'{text}' is no shape; write NAME:1,3,224,224")
+        if name in shapes:
+            raise click.BadParameter(f"input '{name}' is given two shapes")
+        shapes[name] = tuple(-1 if part == "?" else int(part) for part in parts)
+    return shapes
+
+
+debug_flag = click.option(
+    "--debug", is_flag=True, expose_value=False, is_eager=True, callback=_set_debug, help="Show a traceback on errors."
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+member_flag = click.option("--member", metavar="NAME", help="The model to take from a bundle.")
+signature_flag = click.option("--signature", metavar="KEY", help="The signature to use, where a model has several.")
+shape_flag = click.option(
+    "--input-shape",
+    "input_shapes",
+    metavar="[NAME:]SHAPE",
+    multiple=True,
+    callback=_shapes,
+    help="Fix an input's open sizes: 1,3,224,224 or 1x3x224x224 or [1, 3, 224, 224]. Repeatable.",
+)
+runtime_flags = together(
+    click.option(
+        "--inputs", type=PATH, metavar="PATH", help="Verify on these samples: a .npz or .npy file, or a folder of them."
+    ),
+    click.option(
+        "--tflite-runtime",
+        type=click.Choice(["litert", "tensorflow"]),
+        default="litert",
+        help="What runs TFLite models (default: litert).",
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        default=VerifyOptions.timeout,
+        metavar="SECONDS",
+        help=f"The time limit for verifying one pair (default: {VerifyOptions.timeout}).",
+    ),
+)

@@ -1,0 +1,95 @@
+"""The `padconv` command, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from padconv import __version__
+from padconv.cli import convert, describe, verify
+from padconv.cli.flags import Settings, debug_flag
+from padconv.cli.terminal import complain, emit_json, error_content, say
+from padconv.schemas.errors import MismatchError, PadconvError, one_line
+
+INTERRUPTED = 130
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    commands=[convert.tflite2onnx, convert.onnx2tflite, verify.verify, describe.inspect, describe.ops],
+    epilog="""\b
+Example:
+  padconv tflite2onnx model.tflite
+
+\b
+Exit codes:
+  0 verified   1 mismatch   2 bad usage or file   3 unsupported   4 could not verify
+
+\b
+Shell completion (or zsh_source, fish_source):
+  eval "$(_PADCONV_COMPLETE=bash_source padconv)"
+""",
+)
+@click.version_option(__version__, message="padconv %(version)s")
+@debug_flag
+def cli() -> None:
+    """Convert models between TFLite and ONNX, and prove each conversion on both runtimes."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    settings = Settings(json="--json" in arguments)
+    try:
+        return int(cli.main(list(arguments), "padconv", standalone_mode=False, obj=settings) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "padconv"
+        return _fail(PadconvError(f"{one_line(error.format_message()).rstrip('.')}; see '{command} --help'"), settings)
+    except click.Abort:
+        complain("interrupted")
+        return INTERRUPTED
+    except Exception as error:
+        if settings.debug:
+            import traceback
+
+            traceback.print_exc()
+        return _fail(error if isinstance(error, PadconvError) else _unexpected(error, settings), settings)
+
+
+def _unexpected(error: Exception, settings: Settings) -> PadconvError:
+    if isinstance(error, OSError):
+        return PadconvError(f"{error.filename or 'a file'}: {error.strerror or error}; check the disk and permissions")
+    if isinstance(error, MemoryError):
+        failure = PadconvError("out of memory; free some, or cut the model with --outputs")
+    else:
+        failure = PadconvError(f"internal error ({type(error).__name__}: {one_line(error)}); --debug shows where")
+    failure.exit_code = settings.exit_code_of_failure
+    return failure
+
+
+def _fail(error: PadconvError, settings: Settings) -> int:
+    if settings.json:
+        emit_json(error_content(error))
+    complain(str(error))
+    if isinstance(error, MismatchError) and error.report and not settings.json:
+        from padconv.reports.text import details
+
+        say(*details(error.report), err=True)
+    return error.exit_code
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def main() -> NoReturn:
+    # A pool of BLAS threads takes longer to start than the little algebra that a conversion does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, _interrupt)  # so that a cancelled job cleans up as Ctrl-C does
+    sys.exit(run(sys.argv[1:]))

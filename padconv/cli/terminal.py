@@ -1,0 +1,64 @@
+"""All that the commands print goes through here, so that no name in a file can drive the terminal."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from padconv.reports.text import printable
+from padconv.schemas.errors import MismatchError, PadconvError, UnsupportedError
+from padconv.schemas.report import FORMAT_VERSION
+
+QUIET_SECONDS = 1.0  # work that ends sooner shows no bar
+_BAR = 24
+
+
+def say(*lines: str, err: bool = False) -> None:
+    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
+    for line in lines:
+        click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def complain(message: str) -> None:
+    say(f"padconv: {message}", err=True)
+
+
+def emit_json(content: dict[str, Any]) -> None:
+    click.echo(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
+
+
+def error_content(error: PadconvError) -> dict[str, Any]:
+    content: dict[str, Any] = {"exit_code": error.exit_code, "error": str(error)}
+    if isinstance(error, UnsupportedError):
+        content["blockers"] = [asdict(blocker) for blocker in error.blockers]
+    if isinstance(error, MismatchError) and error.report is not None:
+        content["report"] = error.report.to_dict()
+    return content
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
+    """A bar on a terminal, which is wiped at the end. A log gets none."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    start, shown = time.monotonic(), False
+
+    def show(stage: str, share: float) -> None:
+        nonlocal shown
+        if time.monotonic() - start >= QUIET_SECONDS:
+            shown = True
+            click.echo(f"\r\x1b[K[{'#' * round(share * _BAR):.<{_BAR}}] {share:4.0%} {stage}", nl=False, err=True)
+
+    try:
+        yield show
+    finally:
+        if shown:
+            click.echo("\r\x1b[K", nl=False, err=True)

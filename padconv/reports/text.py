@@ -1,0 +1,86 @@
+"""A report as a few lines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from padconv.schemas.report import Conversion, Match, Operator, Output, Report
+
+_SHOWN = 6  # outputs, or operators of a segment, before the rest are counted
+
+
+def printable(text: str) -> str:
+    """Control characters, line breaks and broken surrogates become their escapes."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:.6g} {noun}{'' if count == 1 else 's'}"
+
+
+def amount(error: float, step: float | None) -> str:
+    if not math.isfinite(error):
+        return "no number"
+    return f"{error:.2g}" if step is None else counted(round(error / step, 1), "step")
+
+
+def listing(operators: Sequence[Operator]) -> str:
+    rest = len(operators) - _SHOWN
+    return ", ".join(map(str, operators[:_SHOWN])) + (f" and {rest} more" if rest > 0 else "") or "nothing"
+
+
+def pairing(match: Match) -> str:
+    how = [f"by {match.by}"]
+    if match.transpose:
+        how.append({(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}.get(match.transpose, "transposed"))
+    if match.rescaled:
+        how.append("as real values")
+    return f"'{match.a}' with '{match.b}' ({', '.join(how)})"
+
+
+def outcome(output: Output) -> str:
+    if output.step is None:
+        return f"error {amount(output.error, None)}, largest value {output.largest:.3g}"
+    own = (
+        ""
+        if output.spread is None
+        else f"; A's own runtime differs from itself by {amount(output.spread, output.step)}"
+    )
+    return f"{amount(output.error, output.step)} end to end{own}"
+
+
+def details(report: Report, matches: bool = False) -> list[str]:
+    """What follows the summary. A match is told if it is no plain one, or if `matches` asks for all."""
+    lines = []
+    if fault := report.fault:
+        lines += [f"in A: {listing(fault.a_operators)}", f"in B: {listing(fault.b_operators)}"]
+    for kind, ports in (("input", report.inputs), ("output", report.outputs)):
+        told = [m for m in ports if matches or m.by != "name" or m.transpose or m.rescaled]
+        lines += [f"matched {kind} {pairing(match)}" for match in told]
+    outputs = [o for o in report.outputs if o.step is not None or not report.ok]
+    outputs.sort(key=lambda output: output.error <= output.allowed)
+    lines += [f"output '{output.a}': {outcome(output)}" for output in outputs[:_SHOWN]]
+    lines += [f"note: {note}" for note in report.notes]
+    return [f"  {line}" for line in lines] + warnings(report)
+
+
+def warnings(report: Report) -> list[str]:
+    return [f"  warning: {warning}" for warning in report.warnings]
+
+
+def headline(report: Report) -> str:
+    return f"{'verified' if report.ok else report.verdict.upper()}: {report.summary}"
+
+
+def report_lines(report: Report, brief: bool = False) -> list[str]:
+    rest = warnings(report) if brief and report.ok else details(report, matches=not brief)
+    return [f"A: {report.a}  B: {report.b or 'none'}", headline(report), *rest]
+
+
+def conversion_lines(conversion: Conversion) -> list[str]:
+    operators = f"{conversion.operators_before} -> {conversion.operators_after} operators"
+    lines = [f"wrote {conversion.output} ({operators})", *(f"  note: {note}" for note in conversion.notes)]
+    if conversion.report is None:
+        return [*lines, "not verified (--no-verify)"]
+    return [*lines, headline(conversion.report), *details(conversion.report)]
