@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any, Self
 
 from padconv.formats.source import Source
@@ -136,8 +135,3 @@ def _cut_short(report: Report, cause: str) -> Report:
     else:
         report.summary = cause
     return report
-
-
-def scratch_folder() -> Path:
-    """In the child: the folder for its files, which the parent removes."""
-    return Path(sys.argv[1])

@@ -1,0 +1,67 @@
+"""Whether the elements that differ lie only on a tensor's border, and what that border was made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from padconv.schemas.graph import Array
+
+Depths = list[list[int]]  # for each axis, how many slices differ at its start and at its end
+
+
+def peel(bad: Array, reach: Mapping[int, int]) -> Depths | None:
+    """The outer slices that hold every bad element, going no deeper than `reach` on each axis; None if none do."""
+    depths, rest = [[0, 0] for _ in bad.shape], bad
+    while rest.any():
+        best = 0.0, 0, 0, 0
+        for axis, most in reach.items():
+            profile = rest.mean(axis=tuple(a for a in range(rest.ndim) if a != axis))
+            for end, line in enumerate((profile, profile[::-1])):
+                room = min(most - depths[axis][end], len(line) - 1)
+                density = np.cumsum(line[: max(room, 0)]) / np.arange(1, max(room, 0) + 1)
+                if density.size and density.max() > best[0]:
+                    best = float(density.max()), axis, end, len(density) - int(density[::-1].argmax())
+        density, axis, end, depth = best  # type: ignore[assignment]
+        if not density:
+            return None
+        depths[axis][end] += depth
+        rest = rest[(slice(None),) * axis + (slice(None, -depth) if end else slice(depth, None),)]
+    return depths
+
+
+def sides(depths: Depths, rows: int | None) -> dict[str, int]:
+    """`rows` is the axis of an image's rows, where the tensor is one."""
+    found = {}
+    for axis, pair in enumerate(depths):
+        names = ("top", "bottom") if axis == rows else ("left", "right") if axis - 1 == rows else None
+        found |= {name: n for name, n in zip(names or (f"start of axis {axis}", f"end of axis {axis}"), pair) if n}
+    return found
+
+
+def in_words(border: Mapping[str, int]) -> str:
+    parts = []
+    for side, n in border.items():
+        noun = {"top": "row", "bottom": "row", "left": "column", "right": "column"}.get(side)
+        count = "" if n == 1 else f"{n} "
+        if noun:
+            parts.append(f"{side} {count}{noun}{'s' * (n > 1)}")
+        else:
+            parts.append(
+                f"{'first' if side.startswith('start') else 'last'} {count}slice{'s' * (n > 1)} {side.split(' ', 1)[1]}"
+            )
+    plural = len(parts) > 1 or max(border.values()) > 1
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]])) + (" differ" if plural else " differs")
+
+
+def observed_filling(x: Array, amounts: Sequence[Sequence[int]]) -> str | None:
+    """The mode that made this tensor's border of its inside, for a pad that is built from other operators."""
+    inside = x[tuple(slice(before, n - after) for (before, after), n in zip(amounts, x.shape))]
+    if not inside.size or not np.any(amounts):
+        return None
+    corner = x[tuple(0 if before else -1 if after else 0 for before, after in amounts)]
+    if np.array_equal(np.pad(inside, amounts, constant_values=corner), x):
+        return f"constant {corner:.6g}"
+    modes = ("edge", "reflect", "symmetric", "wrap")
+    return next((mode for mode in modes if np.array_equal(np.pad(inside, amounts, mode), x)), None)  # type: ignore[call-overload]

@@ -1,0 +1,290 @@
+"""From two files to a verdict. `docs/verify.md` follows the same steps."""
+
+from __future__ import annotations
+
+import copy
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from padconv.formats.source import Source, naming
+from padconv.reports.text import amount, counted
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.interface import pin
+from padconv.schemas.options import VerifyOptions
+from padconv.schemas.report import Report, Verdict
+from padconv.verification import interface
+from padconv.verification.child import Job, Stage
+from padconv.verification.diagnosis import diagnose, rows_axis, step_of_check
+from padconv.verification.ends import Ends, all_pass
+from padconv.verification.heat import heat_map
+from padconv.verification.interface import InterfaceMismatch
+from padconv.verification.links import Link, Pair
+from padconv.verification.repro import save_repro
+from padconv.verification.runtimes import RunError, check_onnx
+from padconv.verification.side import Side
+from padconv.verification.stepwise import Finding, Stepper
+from padconv.verification.tolerances import is_explicit
+from padconv.verification.trials import Refusal, Trial, Trials
+from padconv.verification.wiring import connect
+
+_AMPLIFIED = 50  # times the drift that rounding alone causes in A
+_PLAINLY_ROUNDING = 0.1  # of an operator's tolerance
+_HEAT_MAPS = 4
+
+
+def judge(job: Job, scratch: Path, send: Callable[[Stage], None]) -> Report:
+    return _Judge(job, scratch, send).judge()
+
+
+class _Judge:
+    def __init__(self, job: Job, scratch: Path, send: Callable[[Stage], None]) -> None:
+        self.job, self.options, self.scratch, self.send = job, job.options, scratch, send
+        self.report = Report(job.a.label, job.b.label)
+        self.share, self.b_must_run = 0.0, False
+        self.finding: Finding | None = None
+
+    def announce(self, side: Side) -> None:
+        late = copy.copy(self.report)
+        crashed = replace(late, verdict="mismatch") if self.b_must_run and side.name == "B" else late
+        self.send(Stage(f"running {side} ({side.source.label})", self.share, crashed, late))
+
+    def conclude(self, verdict: Verdict, summary: str) -> Report:
+        self.report.verdict, self.report.summary = verdict, summary
+        return self.report
+
+    def judge(self) -> Report:
+        try:
+            pair = self._open()
+            ends = self._run(pair)
+        except InterfaceMismatch as error:
+            return self.conclude("mismatch", str(error))
+        except UnsupportedError as error:
+            return self.conclude("unverified", str(error))
+        except Refusal as refusal:
+            hint = "" if refusal.wrong or self.options.inputs or "load" in str(refusal)[:20] else "; pass --inputs"
+            return self.conclude("mismatch" if refusal.wrong else "unverified", f"{refusal}{hint}")
+        self.b_must_run = False
+        self._compare(pair, ends)
+        if self.options.repro and self.report.verdict == "mismatch":
+            self._save_repro(self.options.repro, pair, ends)
+        return self.report
+
+    def _open(self) -> Pair:
+        job, options = self.job, self.options
+        a = Side("A", job.a, options, self.scratch, self.announce, job.origin.outputs if job.origin else ())
+        b = Side("B", job.b, options, self.scratch, self.announce)
+        pair = Pair(a, b, strict=job.origin is not None)
+        if options.signature and not any(side.signature.key == options.signature for side in (a, b)):
+            with naming(a.source.label if a.lite else b.source.label):
+                (a if a.lite else b).model.choose(options.signature)
+        for name, shape in options.input_shapes.items():
+            owners = [s for s in (a, b) if name in (*s.signature.inputs, *(t.name for t in s.graph.inputs))]
+            if (owners or not pair.strict) and not (pair.strict and b in owners and a not in owners):
+                owner = (owners or [a])[0]
+                with naming(owner.source.label):
+                    pin(owner.graph, {name: shape}, owner.signature.inputs)
+            elif not name:
+                pin(a.graph, {a.graph.inputs[0].name: shape}, {})
+        interface.check_mapping(pair, options.mapping)
+        for side in (a, b):
+            for port in side.inputs:
+                if port.stored.kind not in "biuf":
+                    raise UnsupportedError(f"no samples can be made for input '{port.name}' of {side} ({port.stored})")
+        return pair
+
+    def _run(self, pair: Pair) -> Ends:
+        origin, report = self.job.origin, self.report
+        if origin is None:
+            wirings = interface.wirings(pair)
+        else:
+            inputs, outputs = interface.own_links(pair, origin.moved)
+            wirings, self.b_must_run = [inputs], True
+            try:
+                if not pair.b.lite:
+                    check_onnx(pair.b.source.path)
+                pair.b.load()
+            except RunError as error:
+                raise Refusal(pair.b, error, wrong=True) from error
+        self.share = 0.2
+        search = Trials(pair, wirings[0])
+        trials = search.run()
+        if origin is None:
+            inputs, outputs, trials, doubts = connect(pair, wirings, trials)
+            report.warnings += doubts
+        report.warnings += search.warnings
+        report.notes += [note for side in (pair.a, pair.b) for note in side.notes + side.fallback_note()]
+        if search.stateful:
+            report.notes.append(f"the state was carried over {counted(len(trials), 'step')}")
+        report.inputs, report.samples = [pair.match(link) for link in inputs], len(trials)
+        report.shapes = list({str(trial.shapes): trial.shapes for trial in trials}.values())
+        return Ends(pair, inputs, outputs, trials)
+
+    def _compare(self, pair: Pair, ends: Ends) -> None:
+        report, self.share = self.report, 0.5
+        report.outputs = ends.results()
+        agree, explicit = all_pass(ends.gaps), is_explicit(pair)
+        coarse = bool(pair.a.grids or pair.b.grids or pair.half) and not explicit
+        if not coarse and (agree or explicit):
+            self._conclude_end_to_end(ends, agree)
+        constant, empty = ends.constant(), ends.without_numbers()
+        for link in constant:
+            report.warnings.append(
+                f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
+            )
+        excused = self._other_kernels(pair, ends, agree, coarse)
+        report.outputs = ends.results()
+        if excused:
+            self.conclude("verified", excused)
+        elif coarse or not agree or constant or self.options.detail:
+            self._step_through(
+                pair, ends, agree, coarse, decisive=not explicit and (coarse or not agree or bool(constant))
+            )
+        if empty and report.ok:
+            self.conclude("unverified", f"output '{empty[0].a.name}' is NaN or infinite throughout; pass --inputs")
+        for link in sorted(ends.links, key=lambda k: -ends.worst(k)[0].excess)[: _HEAT_MAPS * self.options.detail]:
+            want, got = ends.arrays(link, ends.worst(link)[1])
+            rows = rows_axis(pair.a, link, want.shape)
+            report.heat_maps += heat_map(f"output '{link.a.name}'", want, got, ends.tolerances[link], rows)
+
+    def _conclude_end_to_end(self, ends: Ends, agree: bool, more: str = "") -> None:
+        link = max(ends.links, key=lambda k: ends.worst(k)[0].excess)
+        worst, step, report = ends.worst(link)[0], ends.pair.step(link), self.report
+        if agree:
+            sizes = f" at {len(report.shapes)} sizes" * (len(report.shapes) > 1)
+            figures = f"largest error {amount(worst.error, step)} ({amount(worst.allowed, step)} allowed)"
+            self.conclude("verified", f"{figures} on {counted(report.samples, 'sample')}{sizes}")
+        else:
+            how = worst.problem or f"off by {amount(worst.error, step)} where {amount(worst.allowed, step)} is allowed"
+            self.conclude("mismatch", f"output '{link.a.name}' differs: {how}{more}")
+
+    def _other_kernels(self, pair: Pair, ends: Ends, agree: bool, coarse: bool) -> str | None:
+        """Run each model as its users also would. Returns a summary if that shows the mismatch to be a kernel's."""
+        ours, theirs = [trial.a for trial in ends.trials], [trial.b for trial in ends.trials]
+        for side in (pair.a, pair.b):
+            wanted = side is pair.a and (coarse or not agree)
+            if not (
+                wanted
+                or not side.exact
+                or (not side.lite and (side is pair.b or not pair.strict))
+                or (side.lite and not agree)
+            ):
+                continue
+            if len(side.engines) < 3:
+                continue
+            try:
+                others = ends.otherwise(side)
+            except RunError as error:
+                if not side.lite:
+                    self.report.warnings.append(f"{side} runs only with ONNX Runtime's optimiser off: {error}")
+                elif not side.exact:
+                    raise InvalidInputError(f"{side.source.label}: LiteRT does not run the model: {error}") from error
+                continue
+            drift = ends.drift(side, others)
+            ends.spread = drift if side is pair.a else ends.spread
+            gaps = ends.between(*((others, theirs) if side is pair.a else (ours, others)))
+            if not side.lite:
+                self._check_optimiser(side, ends, drift)
+            elif not side.exact:
+                self.report.notes.append(f"as it is, {side} is up to {max(drift.values()):.2g} from that form")
+            elif not agree and not coarse and all_pass(gaps) and ends.differ_only_at_nan():
+                self.report.warnings.append(
+                    f"XNNPACK treats NaN or infinity in {side} otherwise than LiteRT's own kernels"
+                )
+                return f"the outputs agree on {counted(len(ours), 'sample')} with LiteRT's own kernels"
+        return None
+
+    def _check_optimiser(self, side: Side, ends: Ends, drift: dict[Link, float]) -> None:
+        for link, moved in drift.items():
+            worst, step = ends.worst(link)[0], ends.pair.step(link)
+            usual = max(worst.error, ends.spread.get(link, 0) if side is ends.pair.b else 0)
+            if moved > (2 * usual + 8 * step if step else 10 * max(usual, worst.allowed)) and math.isfinite(usual):
+                self.report.warnings.append(
+                    f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "
+                    f"{amount(moved, step)}; the verdict holds with it off"
+                )
+                return
+
+    def _batches(self, ends: Ends, everything: bool) -> list[Sequence[Trial]]:
+        if ends.pair.a.stateful or ends.pair.b.stateful:
+            return [ends.trials]
+        order = sorted(range(len(ends.trials)), key=lambda n: -ends.excess(n))
+        chosen = order if everything else [n for n in order if ends.excess(n) > 1] or order[:1]
+        first = ends.trials[chosen[0]].shapes
+        return [[ends.trials[n]] for n in sorted(chosen, key=lambda n: ends.trials[n].shapes != first)]
+
+    def _step_through(self, pair: Pair, ends: Ends, agree: bool, coarse: bool, decisive: bool) -> None:
+        """With `decisive`, this sets the verdict; without, it only adds to the report."""
+        report, stepper, batches = self.report, Stepper(pair, ends.inputs, ends.links), self._batches(ends, coarse)
+        if not agree and not coarse:
+            self._conclude_end_to_end(ends, agree)
+        try:
+            for index, batch in enumerate(batches):
+                self.share = 0.6 + 0.4 * index / len(batches)
+                if finding := stepper.compare(batch):
+                    self.finding = finding
+                    break
+        except (RunError, UnsupportedError) as error:
+            report.warnings.append(f"inner tensors could not be compared: {error}")
+            if coarse:
+                self._conclude_end_to_end(ends, agree)
+            return
+        checks = sorted(stepper.worst.values(), key=lambda c: stepper.b.order.get(c.link.b.producer, -1))  # type: ignore[arg-type]
+        report.steps = [step_of_check(pair, check) for check in checks]
+        worst = max(checks, key=lambda check: check.gap.excess)
+        if self.finding and (decisive or not agree):
+            self._blame(pair, self.finding)
+        elif decisive and (coarse or not agree):
+            step, count = (
+                pair.step(worst.link),
+                f"{counted(len(checks), 'tensor')} on {counted(report.samples, 'sample')}",
+            )
+            figure = f"largest error {amount(worst.gap.error, step)} ({amount(worst.gap.allowed, step)} allowed)"
+            if coarse or self._is_rounding(ends, worst.gap.excess):
+                self.conclude("verified", f"operator by operator, {figure}, over {count}")
+            else:
+                nearest = step_of_check(pair, worst).operator
+                self._conclude_end_to_end(ends, agree, f"; no one operator is past its limit, and {nearest} is nearest")
+
+    def _is_rounding(self, ends: Ends, excess: float) -> bool:
+        """Every operator agrees. That excuses the outputs if A is as touchy by itself, or no operator comes close."""
+        nudged = ends.sensitivity()
+        failing = {link: ends.worst(link)[0] for link in ends.links if not ends.worst(link)[0].passed}
+        own = {link: max(nudged.get(link, 0), ends.spread.get(link, 0)) for link in failing}
+        if excess > _PLAINLY_ROUNDING and any(gap.error > _AMPLIFIED * own[link] for link, gap in failing.items()):
+            return False
+        self.report.warnings += [
+            f"output '{link.a.name}' differs by {amount(gap.error, None)} (largest value {gap.largest:.3g}) because "
+            f"the model amplifies rounding; rounding alone moves A's own by {amount(own[link], None)}"
+            for link, gap in failing.items()
+        ]
+        return True
+
+    def _blame(self, pair: Pair, finding: Finding) -> None:
+        fault, rows = diagnose(pair, finding)
+        link, self.report.fault = finding.check.link, fault
+        where = " and ".join(f"{op} in {name}" for name, op in (("A", fault.a), ("B", fault.b)) if op)
+        self.conclude("mismatch", f"the first difference is at {where or 'an input'}: {fault.description}")
+        want, got = pair.comparable(link, finding.a[link.a], finding.b[link.b])
+        self.report.heat_maps += heat_map(
+            f"first difference: '{link.a.name}'", want, got, finding.check.tolerance, rows
+        )
+
+    def _save_repro(self, folder: Path, pair: Pair, ends: Ends) -> None:
+        def differ(a: Path, b: Path, inputs: Path) -> bool:
+            options = VerifyOptions(inputs=inputs, rtol=self.options.rtol, atol=self.options.atol)
+            job = Job(Source(a, pair.a.source.format, "a"), Source(b, pair.b.source.format, "b"), options)
+            try:
+                return judge(job, Path(tempfile.mkdtemp(dir=self.scratch)), lambda _: None).fault is not None
+            except InvalidInputError:
+                return False
+
+        trials = (
+            [self.finding.trial]
+            if self.finding and len(self._batches(ends, True)[0]) == 1
+            else self._batches(ends, False)[0]
+        )
+        samples = [trial.sample for trial in trials]
+        self.report.notes.append(save_repro(folder, pair, ends.inputs, samples, self.finding, self.report, differ))

@@ -1,0 +1,101 @@
+"""A tensor of A and the tensor of B that stands for it, and how a value of one becomes a value of the other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from padconv.schemas.graph import FLOAT, Array, DType, Tensor
+from padconv.schemas.report import Match
+from padconv.verification.side import Side, Values
+
+Perm = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Link:
+    a: Tensor
+    b: Tensor
+    by: str
+    perm: Perm | None = None  # applied to A's value, which is then reshaped to B's shape
+    inner: bool = False  # at the interface, shapes may differ only by axes of size 1
+
+
+def plain_name(name: str) -> str:
+    """What is left of a name after any converter's renaming."""
+    return re.sub(r"[\W_]+", "", re.sub(r"^serving_default_|[:_]0$", "", name)).lower()
+
+
+def layouts(rank: int) -> list[Perm | None]:
+    """As it is, channels moved first, and channels moved last."""
+    moves = [(0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)] if rank > 2 else []
+    return [None, *dict.fromkeys(moves)]
+
+
+def squeezed(shape: Sequence[object]) -> list[object]:
+    return [n for n in shape if n != 1]
+
+
+def _rounds_to_half(side: Side, other: Side) -> bool:
+    """Whether a model computes in float16, or stores in it weights that the other model has more exactly."""
+    halves = side.half_tensors()
+    if any(tensor in side.varying for tensor in halves):
+        return True
+    sizes = {tensor.size for tensor in halves}
+    wide = (t.data for t in other.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
+    with np.errstate(over="ignore"):
+        return not other.half_tensors() and sum((x.astype(np.float16) != x).any() for x in wide) > len(halves) // 2
+
+
+class Pair:
+    """The two models."""
+
+    def __init__(self, a: Side, b: Side, strict: bool) -> None:
+        self.a, self.b = a, b
+        self.strict = strict  # padconv made B, so its interface has to be A's to the letter
+        self.half = _rounds_to_half(a, b) or _rounds_to_half(b, a)
+
+    def rescales(self, link: Link) -> bool:
+        """Integers of one type cross the interface as they are: a user would swap one model for the other."""
+        gridded = link.a in self.a.grids or link.b in self.b.grids
+        return gridded and (link.inner or link.a.stored != link.b.stored)
+
+    def for_b(self, link: Link, value: Array, shape: Sequence[int] | None = None, dtype: DType | None = None) -> Array:
+        """A's value, as B takes it."""
+        value = value if link.perm is None else value.transpose(link.perm)
+        if shape is None and link.b.ranked and link.b.rank != value.ndim:
+            shape = [n if isinstance(n, int) else -1 for n in link.b.shape]
+        value = value if shape is None else value.reshape(shape)
+        dtype = link.b.stored if dtype is None else dtype
+        if self.rescales(link):
+            value, grid = self.a.real(link.a, value), self.b.grids.get(link.b)
+            if grid is not None and dtype.kind in "iu":
+                value = grid.stored(value) if grid.dtype == dtype else np.rint(value / grid.step + grid.zero_point[0])
+        return value.astype(dtype, copy=False)
+
+    def feeds(self, links: Sequence[Link], sample: Values) -> Values:
+        return {link.b: self.for_b(link, sample[link.a]) for link in links}
+
+    def comparable(self, link: Link, want: Array, got: Array) -> tuple[Array, Array]:
+        """Both values in A's layout, and as real numbers where a grid says what they are."""
+        if self.rescales(link):
+            want, got = self.a.real(link.a, want), self.b.real(link.b, got)
+        elif grid := self.a.grids.get(link.a) or self.b.grids.get(link.b):
+            want, got = grid.real(want), grid.real(got)
+        if link.perm is not None and len(link.perm) != want.ndim:
+            return want, got
+        moved = want if link.perm is None else want.transpose(link.perm)
+        loose = moved.size == got.size if link.inner else squeezed(moved.shape) == squeezed(got.shape)
+        if moved.shape != got.shape and (not loose or (self.strict and not link.inner)):
+            return moved, got
+        got = got.reshape(moved.shape)
+        return want, got if link.perm is None else got.transpose(np.argsort(link.perm))
+
+    def step(self, link: Link) -> float | None:
+        return max(filter(None, (self.a.step(link.a), self.b.step(link.b))), default=None)
+
+    def match(self, link: Link) -> Match:
+        return Match(link.a.name, link.b.name, link.by, link.perm, self.rescales(link))

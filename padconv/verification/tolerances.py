@@ -1,0 +1,64 @@
+"""How much an output, or one operator, may differ. `docs/verify.md` gives the reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from padconv.schemas.graph import DType, Node
+from padconv.verification import kinds
+from padconv.verification.links import Link, Pair
+from padconv.verification.measure import Tolerance
+from padconv.verification.side import Side
+
+RTOL, ATOL = 1e-4, 1e-6
+HALF_RTOL = 4e-3  # float16 has eleven bits
+_MOST_STEPS = 3  # for several operators whose inner results only one model has
+_SLACK = 0.02  # of a step: real values are float32
+# LiteRT approximates these with tables or fixed-point series. The figures are steps for 8-bit and 16-bit results.
+_APPROXIMATED = dict.fromkeys(["LOGISTIC", "TANH", "SOFTMAX", "LOG_SOFTMAX", "EXP", "LOG", "RSQRT", "GELU"], (1, 64))
+_APPROXIMATED |= dict.fromkeys(["UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"], (4, 64))
+
+
+def is_explicit(pair: Pair) -> bool:
+    return pair.a.options.rtol is not None or pair.a.options.atol is not None
+
+
+def output_tolerance(pair: Pair, link: Link, dtype: DType) -> Tolerance:
+    """End to end. `dtype` is that of A's values; integers that lie on no grid have to be equal."""
+    options, step = pair.a.options, pair.step(link)
+    if is_explicit(pair):
+        rtol = RTOL if options.rtol is None else options.rtol
+        return Tolerance(rtol, ATOL if options.atol is None else options.atol, guarded=False)
+    return Tolerance(0, step * (1 + _SLACK)) if step else _unquantised(pair, dtype)
+
+
+def _unquantised(pair: Pair, dtype: DType) -> Tolerance:
+    return Tolerance() if dtype.kind in "biu" else Tolerance(HALF_RTOL if pair.half else RTOL, ATOL)
+
+
+def operator_tolerance(
+    pair: Pair, link: Link, a_nodes: Sequence[Node], b_nodes: Sequence[Node], dtype: DType, exact: bool
+) -> Tolerance:
+    """For the operators that compute one pair of tensors from equal inputs."""
+    step = pair.step(link)
+    if step is None:
+        return _unquantised(pair, dtype)
+    sides = ((pair.a, a_nodes), (pair.b, b_nodes))
+    counts = [sum(node.op not in kinds.COPIES | kinds.CLIPS for node in nodes) for _, nodes in sides]
+    steps = (
+        0
+        if exact or (not any(counts) and not any(_rounds(*side) for side in sides))
+        else max(min(*counts, _MOST_STEPS), 1)
+    )
+    for node in (*a_nodes, *b_nodes):
+        if node.op in _APPROXIMATED and node.output.quant:
+            steps = max(steps, _APPROXIMATED[node.op][node.output.stored.itemsize > 1])
+    return Tolerance(0, step * (steps + _SLACK))
+
+
+def _rounds(side: Side, nodes: Sequence[Node]) -> bool:
+    """Whether operators that only copy values also move them to another grid."""
+    made = {tensor for node in nodes for tensor in node.outputs}
+    taken = [t for node in nodes for t in node.inputs if t not in made and t in side.varying]
+    steps = {side.step(t) for t in taken} | {side.grids[t].step for t in made if t in side.grids}
+    return len(steps) > 1 or any(node.op in kinds.CLIPS for node in nodes)
