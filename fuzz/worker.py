@@ -7,6 +7,7 @@ import multiprocessing
 import resource
 import signal
 import traceback
+import unicodedata
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,7 +29,7 @@ def _outcome(path: Path) -> str:
             for source in sources.values():
                 convert_file(source, path.with_name("output"), ConvertOptions(), None)
     except PadconvError as error:
-        if not str(error).isprintable():
+        if any(unicodedata.category(c) in ("Cc", "Zl", "Zp") for c in str(error)):
             return f"the message is not one printable line: {str(error)!r}"
         return "unsupported" if error.exit_code == 3 else "invalid"
     except Exception:

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import gzip
 import io
+import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import IO
 
+from padconv.formats.allowance import Allowance, for_unpacking
 from padconv.schemas import limits
-from padconv.schemas.errors import InvalidInputError, one_line
+from padconv.schemas.errors import MALFORMED, InvalidInputError, one_line
 
-_END_OF_ZIP = b"PK\x05\x06"
-_DAMAGED = (zipfile.BadZipFile, zlib.error, gzip.BadGzipFile, EOFError, NotImplementedError, RuntimeError, ValueError)
+_DAMAGED = (*MALFORMED, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile, struct.error, EOFError, RuntimeError)
+# Long enough that weights never match by chance: the record that ends a zip archive, and the one before a member.
+_ZIP_END = re.compile(rb"PK\x05\x06\0{4}(?!\0\0)(..)\1.{10}", re.DOTALL)
+_ZIP_MEMBER = re.compile(rb"PK\x03\x04.\0..[\0\x08]\0.{16}[^\0]\0", re.DOTALL)
+_END_REACH, _MEMBER_REACH = 2**16 + 22, 2**22  # how far from the end of a file to look for each
+_PIECE_BYTES = 2**20
+_LEAST_BYTES = 2**16  # what a member counts as, so that their number is bounded too
 
 
 class _View(io.RawIOBase):
@@ -32,9 +40,15 @@ class _View(io.RawIOBase):
         return self.at
 
     def read(self, size: int = -1) -> bytes:
+        if min(size, len(self.data)) > limits.ARCHIVE_INDEX_BYTES:  # members are read in pieces, the index at once
+            raise InvalidInputError("the archive lists more members than the limit; unpack the model yourself")
         piece = bytes(self.data[self.at : None if size < 0 else self.at + size])
         self.at += len(piece)
         return piece
+
+
+def _damaged(cause: object) -> InvalidInputError:
+    return InvalidInputError(f"the archive is truncated or damaged ({one_line(cause, 80)}); fetch it again")
 
 
 @contextmanager
@@ -42,69 +56,75 @@ def _unpacking() -> Iterator[None]:
     try:
         yield
     except _DAMAGED as error:
-        raise InvalidInputError(
-            f"the archive is truncated or damaged ({one_line(error, 80)}); fetch it again"
-        ) from error
+        raise _damaged(error) from error
 
 
-def _check_size(unpacked: int, packed: int) -> None:
-    most = min(limits.UNPACKED_BYTES, limits.BUILT_BYTES + limits.UNPACKED_GROWTH * packed)
-    if unpacked > most:
-        raise InvalidInputError(f"the archive unpacks to more than its limit of {most >> 20} MB; unpack it yourself")
+def _copy(source: io.BufferedIOBase | IO[bytes], target: IO[bytes], allowance: Allowance) -> None:
+    while piece := source.read(_PIECE_BYTES):
+        allowance.spend(max(len(piece), _LEAST_BYTES))
+        target.write(piece)
 
 
-def _copy(source: io.BufferedIOBase | IO[bytes], target: Path, packed: int) -> None:
-    with target.open("wb") as file:
-        while piece := source.read(2**22):
-            _check_size(file.tell() + len(piece), packed)
-            file.write(piece)
+def leaves_folder(name: str) -> bool:
+    """Whether a path that a file holds is absolute or climbs, on any system."""
+    path = PureWindowsPath(name)
+    return bool(path.anchor) or ".." in path.parts
 
 
-def ends_as_zip(data: memoryview) -> bool:
-    return _END_OF_ZIP in bytes(data[-(2**16 + 22) :]) and zipfile.is_zipfile(_View(data))
+def check_name(name: str) -> None:
+    if leaves_folder(name):
+        raise InvalidInputError(f"member '{name}' points outside its archive; repack it without that path")
+    if not PureWindowsPath(name).name or name.endswith("/") or "\0" in name or len(name.encode()) >= 2**16:
+        raise InvalidInputError(f"'{one_line(name, 80)}' cannot be the name of a packed file; rename it")
 
 
-def _entries(archive: zipfile.ZipFile, packed: int) -> list[zipfile.ZipInfo]:
-    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-    for entry in entries:
-        path = PureWindowsPath(entry.filename)
-        if path.anchor or ".." in path.parts:
-            raise InvalidInputError(
-                f"member '{entry.filename}' points outside its archive; repack it without that path"
-            )
-    _check_size(sum(entry.file_size for entry in entries), packed)
-    return entries
+class Zip:
+    """The files of a zip archive. Offsets may count from its own start, or from that of the model before it."""
+
+    def __init__(self, data: memoryview) -> None:
+        with _unpacking():
+            self._archive = zipfile.ZipFile(_View(data))
+            self.names = list(dict.fromkeys(e.filename for e in self._archive.infolist() if not e.is_dir()))
+        for name in self.names:
+            check_name(name)
+
+    def _open(self, name: str) -> IO[bytes]:
+        entry = self._archive.getinfo(name)
+        # zipfile cannot bound what the other methods unpack in one step.
+        if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidInputError(f"member '{name}' is encrypted, or neither stored nor deflated; unpack it yourself")
+        return self._archive.open(entry)
+
+    def start(self, name: str) -> bytes:
+        with _unpacking(), self._open(name) as member:
+            return member.read(16)
+
+    def extract(self, name: str, target: IO[bytes], allowance: Allowance) -> None:
+        with _unpacking(), self._open(name) as member:
+            _copy(member, target, allowance)
+
+
+def gunzip(data: memoryview, target: IO[bytes], allowance: Allowance) -> None:
+    with _unpacking(), gzip.GzipFile(fileobj=_View(data)) as source:
+        _copy(source, target, allowance)
 
 
 def appended_files(data: memoryview) -> dict[str, bytes]:
-    if not ends_as_zip(data):
+    if not _ZIP_END.search(data[-_END_REACH:]):
+        tail = data[-_MEMBER_REACH:]
+        if (member := _ZIP_MEMBER.search(tail)) and not _ZIP_END.search(tail, member.end()):
+            raise _damaged("the files appended to the model are cut short")
         return {}
-    with _unpacking(), zipfile.ZipFile(_View(data)) as archive:
-        return {entry.filename: archive.read(entry) for entry in _entries(archive, len(data))}
+    archive, allowance = Zip(data), for_unpacking(len(data))
+    files = {name: io.BytesIO() for name in archive.names}
+    for name, file in files.items():
+        archive.extract(name, file, allowance)
+    return {name: file.getvalue() for name, file in files.items()}
 
 
-def append(file: IO[bytes], files: dict[str, bytes]) -> None:
+def append_files(file: IO[bytes], files: dict[str, bytes]) -> None:
     """Add files as TFLite's metadata readers expect them: uncompressed, with offsets from the start of the model."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data)
-
-
-def member_names(data: memoryview) -> list[str]:
-    with _unpacking(), zipfile.ZipFile(_View(data)) as archive:
-        return [entry.filename for entry in _entries(archive, len(data))]
-
-
-def member_start(data: memoryview, name: str) -> bytes:
-    with _unpacking(), zipfile.ZipFile(_View(data)) as archive, archive.open(name) as member:
-        return member.read(16)
-
-
-def extract(data: memoryview, name: str, target: Path) -> None:
-    with _unpacking(), zipfile.ZipFile(_View(data)) as archive, archive.open(name) as member:
-        _copy(member, target, len(data))
-
-
-def gunzip(data: memoryview, target: Path) -> None:
-    with _unpacking(), gzip.GzipFile(fileobj=_View(data)) as source:
-        _copy(source, target, len(data))
+    if files:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, data in files.items():
+                archive.writestr(zipfile.ZipInfo(name), data)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import base64
-import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from padconv.formats import archive
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas import limits
+from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
 from padconv.schemas.graph import Array
 from padconv.schemas.model import Metadata, Signature, State
 
@@ -20,17 +22,34 @@ _RECORD = "padconv"  # a JSON object, under this name in either format
 _ENTRY, _TEXT_FILE, _BINARY_FILE = "tflite.metadata.", "tflite.file.", "tflite.file_base64."
 # These describe one flatbuffer's tensors and operators by index, so they would be false of any other.
 _NOT_PORTABLE = {"OfflineMemoryAllocation", "min_runtime_version", "model_control_dependencies", "buffer_location"}
-_NOT_PORTABLE |= {"debug_metadata", "COMPRESSION_METADATA"}
+_NOT_PORTABLE |= {"debug_metadata"}
 
 
 def _encode(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def _decode(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
+def _all_zero(array: Array) -> bool:
+    """Without walking the repeats of a broadcast array."""
+    return not array[tuple(slice(None if stride else 1) for stride in array.strides)].any()
+
+
+@contextmanager
+def _reading(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (*MALFORMED, RecursionError) as error:
+        raise InvalidInputError(f"the metadata '{key}' is damaged ({one_line(error, 80)}); remove it") from error
+
+
 def _record(metadata: Metadata, **more: Any) -> str | None:
     states = [
         {"input": s.input, "output": s.output, "dtype": s.initial.dtype.name, "shape": s.initial.shape}
-        | ({"initial": _encode(s.initial.tobytes())} if s.initial.any() else {})
+        | ({} if _all_zero(s.initial) else {"initial": _encode(s.initial.tobytes())})
         for s in metadata.states
     ]
     content = {key: value for key, value in {"states": states, **more}.items() if value}
@@ -41,16 +60,24 @@ def _restore(metadata: Metadata, text: str | bytes) -> None:
     record = json.loads(text)
     if record["format_version"] > FORMAT_VERSION:
         raise UnsupportedError("the model's metadata was written by a newer padconv; upgrade padconv")
+    json.dumps(record, ensure_ascii=False).encode()  # JSON can hold lone surrogates, which neither format can
     metadata.properties |= {str(key): str(value) for key, value in record.get("properties", {}).items()}
     if "signature" in record:
         stored = record["signature"]
         sides = ({str(k): str(v) for k, v in stored[side].items()} for side in ("inputs", "outputs"))
         metadata.signature = Signature(str(stored["key"]), *sides)
-    for state in record.get("states", []):
-        initial: Array = np.broadcast_to(np.zeros((), state["dtype"]), state["shape"])
-        if "initial" in state:
-            initial = np.frombuffer(base64.b64decode(state["initial"]), state["dtype"]).reshape(state["shape"])
-        metadata.states.append(State(str(state["input"]), str(state["output"]), initial))
+    metadata.states += [_state(stored) for stored in record.get("states", [])]
+
+
+def _state(stored: dict[str, Any]) -> State:
+    if not stored["dtype"].isalnum() or (dtype := np.dtype(stored["dtype"])).kind not in "biuf":
+        raise ValueError("a state is not of numbers")
+    initial: Array = np.broadcast_to(np.zeros((), dtype), stored["shape"])
+    if initial.size > limits.TENSOR_ELEMENTS:
+        raise ValueError("a state is over the limit for a tensor's size")
+    if "initial" in stored:
+        initial = np.frombuffer(_decode(stored["initial"]), dtype).reshape(initial.shape)
+    return State(str(stored["input"]), str(stored["output"]), initial)
 
 
 def from_tflite(description: str, entries: dict[str, Array], data: memoryview) -> Metadata:
@@ -58,7 +85,8 @@ def from_tflite(description: str, entries: dict[str, Array], data: memoryview) -
         raise UnsupportedError("the weights are compressed for TFLite Micro; convert the model from before compression")
     metadata = Metadata(description, entries={name: raw.tobytes() for name, raw in entries.items()})
     if _RECORD in metadata.entries:
-        _restore(metadata, metadata.entries.pop(_RECORD))
+        with _reading(_RECORD):
+            _restore(metadata, metadata.entries.pop(_RECORD))
     metadata.files = archive.appended_files(data)
     return metadata
 
@@ -69,25 +97,22 @@ def to_tflite(metadata: Metadata) -> dict[str, bytes]:
     return entries | ({_RECORD: record.encode()} if record else {})
 
 
-def append_files(file: IO[bytes], files: dict[str, bytes]) -> None:
-    if files:
-        file.seek(0, io.SEEK_END)
-        archive.append(file, files)
-
-
 def from_onnx(description: str, properties: dict[str, str]) -> Metadata:
     metadata = Metadata(description)
     for key, value in properties.items():
-        if key == _RECORD:
-            _restore(metadata, value)
-        elif key.startswith(_ENTRY):
-            metadata.entries[key.removeprefix(_ENTRY)] = base64.b64decode(value)
-        elif key.startswith(_TEXT_FILE):
-            metadata.files[key.removeprefix(_TEXT_FILE)] = value.encode()
-        elif key.startswith(_BINARY_FILE):
-            metadata.files[key.removeprefix(_BINARY_FILE)] = base64.b64decode(value)
-        else:
-            metadata.properties[key] = value
+        with _reading(key):
+            if key == _RECORD:
+                _restore(metadata, value)
+            elif key.startswith(_ENTRY):
+                metadata.entries[key.removeprefix(_ENTRY)] = _decode(value)
+            elif key.startswith(_TEXT_FILE):
+                metadata.files[key.removeprefix(_TEXT_FILE)] = value.encode()
+            elif key.startswith(_BINARY_FILE):
+                metadata.files[key.removeprefix(_BINARY_FILE)] = _decode(value)
+            else:
+                metadata.properties[key] = value
+    for name in metadata.files:
+        archive.check_name(name)
     return metadata
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import ChainMap
 from collections.abc import Iterable, MutableMapping, Sequence
 from pathlib import Path
@@ -13,11 +12,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from padconv.formats import metadata
+from padconv.formats.allowance import Allowance, check_depth, check_expansion, for_nodes, for_weights
+from padconv.formats.onnx_external import DataFiles
+from padconv.formats.onnx_order import in_order
 from padconv.formats.onnx_tensors import Values
 from padconv.formats.onnx_types import dtype_of
 from padconv.formats.onnx_wire import without_weights
-from padconv.schemas import limits
-from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
+from padconv.schemas.errors import MALFORMED, InvalidInputError, one_line
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Open, Tensor
 from padconv.schemas.model import Model
 
@@ -26,22 +27,19 @@ _Attribute = onnx.AttributeProto
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
-def read_onnx(data: memoryview, folder: Path) -> Model:
+def read_onnx(data: memoryview, folder: Path, real_folder: Path | None = None) -> Model:
+    """`folder` holds any external data. `real_folder` is where the model lies, if its path is a link."""
     try:
         skeleton, weights = without_weights(data)
         proto = onnx.ModelProto.FromString(skeleton)
         if not proto.graph.output:
             raise ValueError("it holds no graph with outputs")
-        opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
-        if not opsets and proto.ir_version >= 3:
-            raise ValueError("it names no operator set")
-        for function in proto.functions:
-            opsets = {_domain(entry.domain): entry.version for entry in function.opset_import} | opsets
-        reader = Reader(folder, proto.functions)
-        graph = reader.graph(proto.graph, {}, {}, 0, weights)
+        values = Values(DataFiles(folder, real_folder), weights, for_weights(len(data)))
+        graph = Reader(values, proto.functions, for_nodes(len(skeleton))).graph(proto.graph, {}, {}, 0)
+        check_expansion(graph, for_nodes(len(skeleton)))
         properties = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
-        model = Model("onnx", graph, metadata.from_onnx(_text(proto.doc_string), properties), opsets)
-        model.data_files = [folder / name for name in reader.values.files]
+        model = Model("onnx", graph, metadata.from_onnx(_text(proto.doc_string), properties), _opsets(proto, graph))
+        model.data_files = list(values.files.opened)
         return model
     except (*MALFORMED, DecodeError) as error:
         cause = one_line(error, 80)
@@ -56,6 +54,15 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else _text(name)
 
 
+def _opsets(proto: onnx.ModelProto, graph: Graph) -> dict[str, int]:
+    entries = [entry for holder in [*proto.functions, proto] for entry in holder.opset_import]
+    opsets = {_domain(entry.domain): entry.version for entry in entries}
+    standard = not opsets or any("." not in node.op for node in graph.walk())
+    if standard and opsets.get("", int(proto.ir_version < 3)) < 1:  # before IR 3, opset 1 went unsaid
+        raise ValueError("it names no operator set")
+    return opsets
+
+
 def _declared(info: onnx.ValueInfoProto) -> Tensor:
     kind = info.type.tensor_type
     shape = tuple(
@@ -65,53 +72,18 @@ def _declared(info: onnx.ValueInfoProto) -> Tensor:
     return Tensor(dtype_of(kind.elem_type), shape, _text(info.name), ranked=kind.HasField("shape"))
 
 
-def _names_read(node: onnx.NodeProto) -> Iterable[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            graph = attribute.g
-            own = {*(t.name for t in graph.initializer), *(v.name for v in graph.input)}
-            own.update(name for inner in graph.node for name in inner.output)
-            used = [*(name for inner in graph.node for name in _names_read(inner)), *(v.name for v in graph.output)]
-            yield from (name for name in used if name not in own)
-
-
-def _sorted(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The nodes in an order that can run, as near as possible to the file's."""
-    nodes = list(nodes)
-    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = [{maker[name] for name in _names_read(node) if name in maker} for node in nodes]
-    if all(max(earlier, default=-1) < index for index, earlier in enumerate(needs)):
-        return nodes
-    followers: dict[int, list[int]] = {}
-    for index, earlier in enumerate(needs):
-        for other in earlier:
-            followers.setdefault(other, []).append(index)
-    ready, order = [index for index, earlier in enumerate(needs) if not earlier], []
-    while ready:
-        order.append(done := heapq.heappop(ready))
-        for index in followers.get(done, ()):
-            needs[index].remove(done)
-            if not needs[index]:
-                heapq.heappush(ready, index)
-    if len(order) < len(nodes):
-        raise ValueError("its nodes form a cycle")
-    return [nodes[index] for index in order]
-
-
 class Reader:
-    def __init__(self, folder: Path | None = None, functions: Iterable[onnx.FunctionProto] = ()) -> None:
-        self.values = Values(folder)
+    def __init__(
+        self, values: Values | None = None, functions: Iterable[onnx.FunctionProto] = (), nodes: Allowance | None = None
+    ) -> None:
+        self.values = values or Values()
         self.functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self.sizes: dict[tuple[str, str, str], int] = {}
-        self.inlined = 0
+        self.nodes = nodes or for_nodes(0)
 
-    def graph(
-        self, proto: onnx.GraphProto, outer: Scope, bound: dict[str, Any], depth: int, raw: dict[int, memoryview]
-    ) -> Graph:
+    def graph(self, proto: onnx.GraphProto, outer: Scope, bound: dict[str, Any], depth: int) -> Graph:
         own: Scope = {}
-        for index, tensor in enumerate(proto.initializer):
-            own[tensor.name] = Tensor.constant(self.values.dense(tensor, raw.get(index)), name=_text(tensor.name))
+        for dense in proto.initializer:
+            own[dense.name] = Tensor.constant(self.values.dense(dense), name=_text(dense.name))
         for sparse in proto.sparse_initializer:
             own[sparse.values.name] = Tensor.constant(self.values.sparse(sparse), name=_text(sparse.values.name))
         graph = Graph(name=_text(proto.name))
@@ -137,22 +109,10 @@ class Reader:
     ) -> tuple[list[Node], list[Tensor]]:
         """The nodes of a function's body, applied to `inputs`, and their results."""
         scope: Scope = dict.fromkeys(function.input, ABSENT) | dict(zip(function.input, inputs))
-        defaults = {a.name: self.attribute(a, {}, {}, depth) for a in function.attribute_proto}
+        defaults = {a.name: self.attribute(a, {}, {}, depth) for a in function.attribute_proto if a.name not in attrs}
         nodes: list[Node] = []
         self._nodes(function.node, scope, defaults | attrs, depth + 1, nodes, f"{label}/")
         return nodes, [scope.get(name, ABSENT) for name in function.output]
-
-    def _size(self, protos: Iterable[onnx.NodeProto], depth: int) -> int:
-        """How many nodes these become, found without building them."""
-        _check_depth(depth)
-        total = 0
-        for proto in protos:
-            key = proto.domain, proto.op_type, proto.overload
-            if key in self.functions and key not in self.sizes:
-                self.sizes[key] = self._size(self.functions[key].node, depth + 1)
-            total += 1 + self.sizes.get(key, 0)
-            total += sum(self._size(a.g.node, depth + 1) for a in proto.attribute if a.HasField("g"))
-        return total
 
     def _nodes(
         self,
@@ -163,10 +123,10 @@ class Reader:
         nodes: list[Node],
         prefix: str,
     ) -> None:
-        _check_depth(depth)
-        if self.functions and depth == 0 and self._size(protos, 0) > limits.NODES:
-            raise UnsupportedError(f"the model's functions expand to more than the limit of {limits.NODES} nodes")
-        for proto in _sorted(protos):
+        check_depth(depth)
+        self.nodes.spend(len(protos))
+        own = scope.maps[0] if isinstance(scope, ChainMap) else scope
+        for proto in in_order(protos):
             inputs = [_find(scope, name) if name else ABSENT for name in proto.input]
             attrs = {}
             for a in proto.attribute:
@@ -192,7 +152,7 @@ class Reader:
                     raise ValueError(f"a {op} node has no output")
                 nodes.append(Node(f"{domain}.{op}" if domain else op, inputs, outputs, attrs, name))
             for key, tensor in zip(names, outputs, strict=True):
-                if key and depth == 0 and key in scope:
+                if key and key in own:
                     raise ValueError(f"tensor '{_text(key)}' is written twice")
                 scope[key] = tensor
 
@@ -215,20 +175,16 @@ class Reader:
             case _Attribute.SPARSE_TENSOR:
                 return self.values.sparse(a.sparse_tensor)
             case _Attribute.GRAPH:
-                return self.graph(a.g, scope, bound, depth + 1, {})
+                return self.graph(a.g, scope, bound, depth + 1)
         return a
 
 
 def _untyped(a: onnx.AttributeProto) -> int:
     """The type of an attribute from before ONNX stored one."""
     used = {field.name for field, _ in a.ListFields()}
-    kinds = {"i": "INT", "ints": "INTS", "f": "FLOAT", "floats": "FLOATS", "s": "STRING", "t": "TENSOR", "g": "GRAPH"}
+    kinds = {"i": "INT", "ints": "INTS", "f": "FLOAT", "floats": "FLOATS", "s": "STRING", "strings": "STRINGS"}
+    kinds |= {"t": "TENSOR", "g": "GRAPH"}
     return next((int(getattr(_Attribute, kind)) for field, kind in kinds.items() if field in used), 0)
-
-
-def _check_depth(depth: int) -> None:
-    if depth > limits.NESTING:
-        raise InvalidInputError(f"functions or subgraphs nest deeper than the limit of {limits.NESTING}")
 
 
 def _find(scope: Scope, name: str) -> Tensor:

@@ -38,9 +38,10 @@ def _body_versions(schema: defs.OpSchema) -> list[int]:
 
 
 def _proto(node: Node, inputs: Sequence[Tensor]) -> onnx.NodeProto:
-    names = [["" if t is ABSENT else f"{side}{i}" for i, t in enumerate(tensors)] for side, tensors in
-             (("in", inputs), ("out", node.outputs))]  # fmt: skip
-    return node_proto(node, *names)
+    def names(side: str, tensors: Sequence[Tensor]) -> list[str]:
+        return ["" if tensor is ABSENT else f"{side}{index}" for index, tensor in enumerate(tensors)]
+
+    return node_proto(node, names("in", inputs), names("out", node.outputs))
 
 
 def body(node: Node, inputs: Sequence[Tensor], opset: int) -> tuple[list[Node], list[Tensor], int] | None:
@@ -71,7 +72,8 @@ def evaluate(node: Node, inputs: Sequence[Tensor], opset: int) -> list[Array]:
     from onnx.reference import ReferenceEvaluator
 
     proto = _proto(node, inputs)
-    ends = [[helper.make_empty_tensor_value_info(n) for n in names if n] for names in (proto.input, proto.output)]
-    evaluator = ReferenceEvaluator(helper.make_graph([proto], "fold", *ends), opsets={"": opset})
+    sides = (proto.input, proto.output)
+    given, results = ([helper.make_empty_tensor_value_info(name) for name in names if name] for names in sides)
+    evaluator = ReferenceEvaluator(helper.make_graph([proto], "fold", given, results), opsets={"": opset})
     feeds = {name: t.value for name, t in zip(proto.input, inputs) if name}
     return [np.asarray(value) for value in evaluator.run(None, feeds)]

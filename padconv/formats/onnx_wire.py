@@ -2,10 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
-MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+MODEL_GRAPH, GRAPH_INITIALIZER = 7, 5
+TENSOR_FLOAT_DATA, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA = 4, 9, 10
 LARGE = 4096
+
+_TENSOR_VALUES = {TENSOR_FLOAT_DATA, 5, 6, 7, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA, 11}
+# The fields that lead from each kind of message towards tensors.
+_ROUTES = {
+    "model": {MODEL_GRAPH: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", GRAPH_INITIALIZER: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+}
+_PARSER_DEPTH = 100  # protobuf refuses messages that nest deeper
+_TENSOR_FIELDS = 64  # a tensor with more has a field for each value
+
+
+class Field(NamedTuple):
+    number: int  # 0 unless it is length-delimited
+    payload: memoryview
+    whole: memoryview
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -19,8 +41,7 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
     raise ValueError("a number never ends")
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
-    """Each field as (number if length-delimited else 0, its payload, all of its bytes)."""
+def _fields(data: memoryview) -> Iterator[Field]:
     at, size = 0, len(data)
     while at < size:
         tag, start = _varint(data, at)
@@ -33,37 +54,45 @@ def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
             raise ValueError("a field has an unknown encoding")
         if end > size:
             raise ValueError("it ends in the middle of a field")
-        yield tag >> 3 if tag & 7 == 2 else 0, data[start:end], data[at:end]
+        yield Field(tag >> 3 if tag & 7 == 2 else 0, data[start:end], data[at:end])
         at = end
+
+
+def _encoded(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
 
 
 def header(number: int, length: int) -> bytes:
     """What goes in front of a length-delimited field."""
-    encoded = bytearray([number << 3 | 2])
-    while length > 0x7F:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*encoded, length])
+    return _encoded(number << 3 | 2) + _encoded(length)
 
 
-def without_weights(data: memoryview) -> tuple[bytes, dict[int, memoryview]]:
-    """The model with its large initializers emptied, and their bytes by initializer index."""
-    weights: dict[int, memoryview] = {}
-    model: list[bytes | memoryview] = []
-    count = 0
-    for number, graph, whole in _fields(data):
-        if number != MODEL_GRAPH:
-            model.append(whole)
-            continue
-        parts: list[bytes | memoryview] = []
-        for inner, tensor, all_of_it in _fields(graph):
-            if inner == GRAPH_INITIALIZER and len(tensor) > LARGE:
-                fields = list(_fields(tensor))
-                weights |= {count: payload for n, payload, _ in fields if n == TENSOR_RAW_DATA}
-                rest = b"".join(field for n, _, field in fields if n != TENSOR_RAW_DATA)
-                parts += [header(inner, len(rest)), rest]
+def without_weights(data: memoryview) -> tuple[bytes, dict[bytes, Field]]:
+    """The model with a token as the `raw_data` of each large tensor, and the field that each token stands for."""
+    weights: dict[bytes, Field] = {}
+
+    def emptied(tensor: memoryview) -> list[bytes | memoryview]:
+        fields = list(islice(_fields(tensor), _TENSOR_FIELDS))
+        values = [field for field in fields if field.number in _TENSOR_VALUES]
+        if len(values) != 1 or len(fields) == _TENSOR_FIELDS:
+            return [tensor]
+        weights[token := os.urandom(16)] = values[0]
+        rest = [field.whole for field in fields if field is not values[0]]
+        return [*rest, header(TENSOR_RAW_DATA, len(token)), token]
+
+    def pieces(message: memoryview, kind: str, depth: int) -> list[bytes | memoryview]:
+        found: list[bytes | memoryview] = []
+        for number, payload, whole in _fields(message):
+            inner = _ROUTES[kind].get(number)
+            if inner is None or len(payload) <= LARGE or depth > _PARSER_DEPTH:
+                found.append(whole)
             else:
-                parts.append(all_of_it)
-            count += inner == GRAPH_INITIALIZER
-        model += [header(number, sum(map(len, parts))), *parts]
-    return b"".join(model), weights
+                parts = emptied(payload) if inner == "tensor" else pieces(payload, inner, depth + 1)
+                found += [header(number, sum(map(len, parts))), *parts]
+        return found
+
+    return b"".join(pieces(data, "model", 0)), weights

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from padconv import __version__
 from padconv.formats import metadata
 from padconv.formats import onnx_wire as wire
+from padconv.formats.onnx_types import code_of
 from padconv.formats.weights import write_array
 from padconv.schemas.graph import ABSENT, OPAQUE, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model
@@ -53,7 +54,7 @@ def _envelope(model: Model) -> onnx.ModelProto:
 
 
 def _described(array: Array, name: str) -> onnx.TensorProto:
-    return onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+    return onnx.TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype))
 
 
 def _write_external(weights: list[tuple[onnx.TensorProto, Array]], model: Path) -> None:
@@ -67,7 +68,8 @@ def _write_external(weights: list[tuple[onnx.TensorProto, Array]], model: Path) 
         file.seek(0)
         while piece := file.read(2**24):
             checksum = zlib.crc32(piece, checksum)
-    final = draft.replace(model.with_name(f"{model.name}.{checksum:08x}.data"))
+    stem = model.name.encode(errors="ignore").decode()  # the model has to spell the name in UTF-8
+    final = draft.replace(model.with_name(f"{stem}.{checksum:08x}.data"))
     for (proto, _), (offset, length) in zip(weights, spans):
         proto.data_location = onnx.TensorProto.EXTERNAL
         for key, value in {"location": final.name, "offset": offset, "length": length}.items():
@@ -100,7 +102,7 @@ def type_proto(tensor: Tensor) -> onnx.TypeProto:
     if tensor.dtype == OPAQUE:
         return onnx.TypeProto()
     shape = [n if isinstance(n, int) else n.name or None for n in tensor.shape] if tensor.ranked else None
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.stored), shape)
+    return helper.make_tensor_type_proto(code_of(tensor.stored), shape)
 
 
 class _Writer:
@@ -135,6 +137,7 @@ class _Writer:
         proto = self.main if top else onnx.GraphProto()
         proto.name = graph.name or "main"
         proto.input.extend(self._info(tensor) for tensor in graph.inputs)
+        graph = graph if top else _with_own_outputs(graph)
         for node in graph.nodes:
             inputs = [self._name(tensor, "const") for tensor in node.inputs]
             written = node_proto(node, inputs, [self._name(tensor, node.op) for tensor in node.outputs])
@@ -145,6 +148,14 @@ class _Writer:
             proto.node.append(written)
         proto.output.extend(self._info(tensor) for tensor in graph.outputs)
         return proto
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """ONNX Runtime refuses a subgraph that hands back an outer tensor, and constants are written as such."""
+    own = {*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)}
+    copies = {tensor: Node("Identity", [tensor], [tensor.like()]) for tensor in graph.outputs if tensor not in own}
+    outputs = [copies[tensor].output if tensor in copies else tensor for tensor in graph.outputs]
+    return Graph(graph.inputs, [*graph.nodes, *copies.values()], outputs, graph.name)
 
 
 def _unique(name: str, taken: set[str]) -> str:

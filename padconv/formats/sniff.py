@@ -5,14 +5,15 @@ from __future__ import annotations
 import mmap
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from padconv.formats import archive
 from padconv.schemas.errors import InvalidInputError
 
 Kind = Literal["tflite", "onnx", "gzip", "bundle"]
 
+LFS_POINTER = b"version https://git-lfs"
 _KERAS = "this is a Keras file; convert it with tf.lite.TFLiteConverter first"
 _PYTORCH = "this is a PyTorch or pickle file; export it with torch.onnx.export first"
 _SAVED_MODEL = "this is a TensorFlow SavedModel; convert it with tf.lite.TFLiteConverter first"
@@ -26,7 +27,7 @@ def mapped(path: Path) -> memoryview:
         if path.is_dir():
             saved_model = (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists()
             raise InvalidInputError(_SAVED_MODEL if saved_model else "this is a folder; name a model file inside it")
-        if not stat.S_ISREG(path.stat().st_mode):
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait
             raise InvalidInputError("this is not a regular file; save the model to one first")
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size == 0:
@@ -49,16 +50,7 @@ def kind_of_start(start: bytes) -> Kind | None:
 
 def kind_of(data: memoryview) -> Kind:
     start = bytes(data[:1024])
-    kind = kind_of_start(start)
-    if kind == "bundle":
-        names = archive.member_names(data)
-        if any(name.endswith("data.pkl") for name in names):
-            raise InvalidInputError(_PYTORCH)
-        if "config.json" in names and any(name.startswith("model.weights") for name in names):
-            raise InvalidInputError(_KERAS)
-        if any(name.endswith("saved_model.pb") for name in names):
-            raise InvalidInputError(_SAVED_MODEL)
-    if kind:
+    if kind := kind_of_start(start):
         return kind
     if cause := _other(start):
         raise InvalidInputError(cause)
@@ -67,18 +59,34 @@ def kind_of(data: memoryview) -> Kind:
     raise InvalidInputError("this is neither a TFLite nor an ONNX model; check that it is the right file, and whole")
 
 
+def without_model(names: Sequence[str]) -> str:
+    """What to say of a zip archive that has these members, and no model among them."""
+    if any(name.endswith("data.pkl") for name in names):
+        return _PYTORCH
+    if "config.json" in names and any(name.startswith("model.weights") for name in names):
+        return _KERAS
+    if any(name.endswith("saved_model.pb") for name in names):
+        return _SAVED_MODEL
+    return "the archive holds no TFLite or ONNX model; check that it is the right file"
+
+
 def _other(start: bytes) -> str | None:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if text.startswith(b"version https://git-lfs"):
+    safetensors = start[4:10] == b'\0\0\0\0{"'
+    if text.startswith(LFS_POINTER):
         return "this is a Git LFS pointer, not the model; run 'git lfs pull'"
     if text.startswith(b"<") and any(tag in text for tag in (b"<html", b"<!doctype", b"<?xml", b"<head", b"<body")):
         return "this is a web page, not the model; download the raw file"
     if start.startswith(b"\x89HDF"):
         return _KERAS
-    if start[0] == 0x80 and start[1:2] in b"\x02\x03\x04\x05":
+    if b"\x80\x02" <= start[:2] <= b"\x80\x05" and not safetensors:
         return _PYTORCH
-    if start[8:10] == b'{"':
+    if safetensors:
         return "this is a safetensors file, which holds weights but no graph; export the model to ONNX first"
+    if start[257:262] == b"ustar":
+        return "this is a tar archive; unpack it and name the model inside"
+    if start.startswith(b"\n") and b"\x12\x0bPlaceholder" in start:
+        return "this is a frozen TensorFlow graph; convert it with tf.compat.v1.lite.TFLiteConverter first"
     if start[4:8] == b"ORTM":
         return "this is ONNX Runtime's own .ort format; use the .onnx file that it was made from"
     if start.startswith(b"\x08\x01\x12") and (b"serve" in start or b"\x0a\x06output" in start or b"dtype" in start):

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from padconv.formats import archive
-from padconv.formats.sniff import kind_of, kind_of_start, mapped
+from padconv.formats.allowance import for_unpacking
+from padconv.formats.sniff import kind_of, kind_of_start, mapped, without_model
+from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, PadconvError
 from padconv.schemas.model import Format, Model
 
-_DEPTH = 3  # containers inside containers
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".onnx.gz", ".tflite.gz")
 
 
 @dataclass(frozen=True)
@@ -32,62 +36,103 @@ class Source:
                 return read_tflite(mapped(self.path))
             from padconv.formats.onnx_read import read_onnx
 
-            return read_onnx(mapped(self.path), self.path.parent)
+            return read_onnx(mapped(self.path), self.path.parent, self.path.resolve().parent)
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 @contextmanager
 def naming(label: str) -> Iterator[None]:
-    """Put a file's name in front of any error about it."""
+    """Put a file's name in front of any error about it, and keep the names that it quotes from breaking the line."""
     try:
         yield
     except PadconvError as error:
-        if not str(error).startswith(f"{label}: "):
-            error.args = (f"{label}: {error}",)
+        name, message = _escaped(label), _escaped(str(error))
+        error.args = (message if message.startswith(f"{name}:") else f"{name}: {message}",)
         raise
 
 
-def _unpack(path: Path, scratch: Path, prefix: str, depth: int) -> dict[str, tuple[Path, Format]]:
-    """Every model in a file, by member name. A file that is no bundle has the one name ''."""
-    data = mapped(path)
-    kind = kind_of(data)
-    if kind == "tflite" or kind == "onnx":
-        return {prefix: (path, kind)}
-    if depth == _DEPTH:
-        raise InvalidInputError(f"archives nest deeper than the limit of {_DEPTH}; unpack the model yourself")
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    if kind == "gzip":
-        archive.gunzip(data, folder / "model")
-        return _unpack(folder / "model", scratch, prefix, depth + 1)
-    found: dict[str, tuple[Path, Format]] = {}
-    for index, name in enumerate(archive.member_names(data)):
-        if kind_of_start(archive.member_start(data, name)) in ("tflite", "bundle") or name.lower().endswith(".onnx"):
-            archive.extract(data, name, folder / str(index))
-            found |= _unpack(folder / str(index), scratch, f"{prefix}/{name}" if prefix else name, depth + 1)
-    return found
+def _is_model(bundle: archive.Zip, name: str) -> bool:
+    """ONNX has no mark to tell it from a bundle's other protobuf files, so there the name has to say it."""
+    if name.startswith("__MACOSX/"):
+        return False
+    return name.lower().endswith(_MODEL_SUFFIXES) or kind_of_start(bundle.start(name)) in ("tflite", "bundle")
+
+
+class _Unpacker:
+    def __init__(self, packed: Path, scratch: Path) -> None:
+        self.packed, self.scratch = packed, scratch
+        self.allowance = for_unpacking(packed.stat().st_size)
+        self.names: list[str] = []  # of every member met
+        self.found: dict[str, Source] = {}
+
+    def _new_path(self) -> Path:
+        """In a folder of its own, where no other file can be taken for its external data."""
+        return Path(tempfile.mkdtemp(dir=self.scratch), "model")
+
+    def unpack(self, path: Path, member: str, depth: int) -> None:
+        label = f"{self.packed}:{member}" if member else str(self.packed)
+        with naming(label):
+            kind = kind_of(data := mapped(path))
+        if kind == "tflite" or kind == "onnx":
+            self.found[member] = Source(path, kind, label)
+        elif depth == limits.ARCHIVE_NESTING:
+            raise InvalidInputError(f"archives nest deeper than the limit of {depth}; unpack the model yourself")
+        elif kind == "gzip":
+            with (inner := self._new_path()).open("wb") as file:
+                archive.gunzip(data, file, self.allowance)
+            self.unpack(inner, member, depth + 1)
+        else:
+            bundle = archive.Zip(data)
+            self.names += bundle.names
+            self.allowance.spend(len(bundle.names) * 2**12)
+            for name in (name for name in bundle.names if _is_model(bundle, name)):
+                with (inner := self._new_path()).open("wb") as file:
+                    bundle.extract(name, file, self.allowance)
+                self.unpack(inner, f"{member}/{name}" if member else name, depth + 1)
+
+
+def _unpacked(path: Path, stack: ExitStack) -> dict[str, Source]:
+    try:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True))
+        unpacker = _Unpacker(path, Path(scratch))
+        unpacker.unpack(path, "", 0)
+    except OSError as error:
+        raise InvalidInputError(f"cannot unpack it ({error.strerror}); set TMPDIR to a folder with room") from error
+    if not unpacker.found:
+        raise InvalidInputError(without_model(unpacker.names))
+    return unpacker.found
 
 
 @contextmanager
 def open_all(path: Path) -> Iterator[dict[str, Source]]:
-    """The models in a file by member name, unpacked for as long as the context lasts."""
-    with naming(str(path)):
-        kind = kind_of(mapped(path))
-    if kind == "tflite" or kind == "onnx":
-        yield {"": Source(path, kind, str(path))}
-        return
-    with tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True) as scratch:
+    """The models in a file by member name, unpacked while the context lasts. A lone model has the name ''."""
+    with ExitStack() as stack:
         with naming(str(path)):
-            found = _unpack(path, Path(scratch), "", 0)
-            if not found:
-                raise InvalidInputError("the archive holds no TFLite or ONNX model; check that it is the right file")
-        yield {name: Source(*where, f"{path}:{name}" if name else str(path)) for name, where in found.items()}
+            kind = kind_of(mapped(path))
+            found = (
+                {"": Source(path, kind, str(path))} if kind == "tflite" or kind == "onnx" else _unpacked(path, stack)
+            )
+        yield found
+
+
+def _choose(sources: dict[str, Source], member: str | None) -> Source:
+    if member is not None and "" in sources:
+        raise InvalidInputError("this is one model, not a bundle; leave out --member")
+    if member in sources:
+        return sources[member]
+    chosen = [source for name, source in sources.items() if member in (None, Path(name).name, Path(name).stem)]
+    if len(chosen) != 1:
+        problem = "the bundle holds several models" if member is None else f"no single member is called '{member}'"
+        raise InvalidInputError(f"{problem}; pass --member with one of: {', '.join(sources)}")
+    return chosen[0]
 
 
 @contextmanager
 def open_one(path: Path, member: str | None = None) -> Iterator[Source]:
     with open_all(path) as sources:
-        if member is not None and "" in sources:
-            raise InvalidInputError(f"{path}: this is one model, not a bundle; leave out --member")
-        chosen = [s for name, s in sources.items() if member in (None, name, Path(name).name, Path(name).stem)]
-        if len(chosen) != 1:
-            raise InvalidInputError(f"{path}: pass --member with one of: {', '.join(sources)}")
-        yield chosen[0]
+        with naming(str(path)):
+            source = _choose(sources, member)
+        yield source

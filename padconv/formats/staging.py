@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from padconv.schemas.errors import InvalidInputError
@@ -16,10 +16,13 @@ from padconv.schemas.model import Model
 def check_writable(target: Path, *inputs: Path) -> None:
     if os.path.isdir(target):
         raise InvalidInputError(f"{target}: the output is a folder; name a file")
-    if os.path.exists(target) and any(source.exists() and target.samefile(source) for source in inputs):
-        raise InvalidInputError(f"{target}: the output is the input itself; choose another path")
-    if os.path.exists(target) and not target.is_file():
-        raise InvalidInputError(f"{target}: the output is not a regular file; choose another path")
+    if os.path.exists(target):
+        if any(source.exists() and target.samefile(source) for source in inputs):
+            raise InvalidInputError(f"{target}: the output is the input itself; choose another path")
+        if not target.is_file():
+            raise InvalidInputError(f"{target}: the output is not a regular file; choose another path")
+        if not os.access(target, os.W_OK):
+            raise InvalidInputError(f"{target}: the output is read-only; choose another path")
     if not os.path.isdir(target.parent):
         raise InvalidInputError(f"{target}: the folder {target.parent} does not exist; create it or choose another")
 
@@ -29,26 +32,41 @@ def writing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = error.strerror or str(error)
-        raise InvalidInputError(f"{target}: cannot write ({cause}); free some space or choose another path") from error
+        cure = "free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "choose"
+        raise InvalidInputError(f"{target}: cannot write ({error.strerror or error}); {cure} another path") from error
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A path to write to instead. If the context ends well, it and any file beside it move into place."""
     final = Path(os.path.realpath(target))
-    with writing(target):
-        folder = Path(tempfile.mkdtemp(prefix=".padconv-", dir=final.parent))
+    folder = final.with_name(f".padconv-{os.urandom(6).hex()}")  # named first, so that Ctrl-C cannot orphan it
     try:
-        draft = folder / final.name
-        yield draft
         with writing(target):
-            for path in sorted(folder.iterdir(), key=lambda p: p == draft):  # the model last: it names the others
-                with path.open("rb+") as file:
-                    os.fsync(file.fileno())
-                path.replace(final.parent / path.name)
+            folder.mkdir(0o700)
+        yield folder / final.name
+        with writing(target):
+            _publish(folder / final.name, final)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _publish(draft: Path, final: Path) -> None:
+    """The draft moves last, because it names the files beside it."""
+    companions = {path: final.with_name(path.name) for path in draft.parent.iterdir() if path != draft}
+    for path in [*companions, draft]:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        with suppress(OSError):  # there is no earlier output, or the file system has no modes
+            shutil.copymode(final, path)
+    added = [place for place in companions.values() if not place.exists()]
+    try:
+        for path, place in companions.items():
+            path.replace(place)
+        draft.replace(final)
+    finally:
+        for place in added if draft.exists() else ():
+            place.unlink(missing_ok=True)
 
 
 def write_text(target: Path, text: str) -> None:

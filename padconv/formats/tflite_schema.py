@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
+import importlib.util
 import re
 import struct
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
 from typing import Any
 
 import numpy as np
-import tflite
 
+from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import OPAQUE, DType
 
 
-def _enum(holder: type) -> dict[int, str]:
-    return {value: name for name, value in vars(holder).items() if isinstance(value, int) and name[0] != "_"}
+@cache
+def _generated(name: str) -> dict[str, Any]:
+    """What one of the package's modules defines. Importing it would run the package, which loads all 180."""
+    package = importlib.util.find_spec("tflite")
+    spec = package and PathFinder.find_spec(f"tflite.{name}", package.submodule_search_locations)
+    if spec is None or spec.loader is None:
+        return vars(importlib.import_module(f"tflite.{name}"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
 
 
-OPERATORS = _enum(tflite.BuiltinOperator)
-OPTIONS = _enum(tflite.BuiltinOptions)
-TYPE_NAMES = _enum(tflite.TensorType)
+def _enum(name: str) -> dict[str, int]:
+    return {key: value for key, value in vars(_generated(name)[name]).items() if key[0] != "_"}
+
+
+OPERATOR_CODES, OPTION_CODES, _TYPE_CODES = _enum("BuiltinOperator"), _enum("BuiltinOptions"), _enum("TensorType")
+OPERATORS, OPTIONS, TYPE_NAMES = (
+    {code: name for name, code in codes.items()} for codes in (OPERATOR_CODES, OPTION_CODES, _TYPE_CODES)
+)
 CUSTOM_PREFIX = "CUSTOM:"
-INT4 = tflite.TensorType.INT4
+INT4 = _TYPE_CODES["INT4"]
 RESOURCE: DType = np.dtype("V4")
 SUBGRAPH_OPTIONS = ("then", "else", "cond", "body", "init")
+# Slots after our schema's last: indices into debug information, and the model's lists of external buffers.
+# A tensor that uses such a buffer has a newer slot of its own.
+HARMLESS_SLOTS = {"SubGraph": (5,), "Operator": (13,), "Model": (8, 9)}
 
 _OPTION_VECTORS = {"new_shape": np.int32, "squeeze_dims": np.int32, "boundaries": np.float32}
 _OPTION_STRINGS = ("container", "shared_name")
@@ -39,21 +57,25 @@ _SHARED_OPTIONS = {
 }
 
 
+def newer(what: str) -> UnsupportedError:
+    return UnsupportedError(f"{what} is newer than padconv's TFLite schema; export the model without that feature")
+
+
 @cache
 def dtype_of(code: int) -> DType:
     name = TYPE_NAMES[code].lower()
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        half: DType = np.dtype(ml_dtypes.bfloat16)
+        return half
     special: dict[str, DType] = {"int4": np.dtype(np.int8), "resource": RESOURCE, "string": OPAQUE, "variant": OPAQUE}
     return special[name] if name in special else np.dtype(name)
 
 
 @cache
 def type_code(dtype: DType) -> int | None:
-    code: int | None = getattr(tflite.TensorType, "RESOURCE" if dtype == RESOURCE else dtype.name.upper(), None)
-    return code
+    return None if dtype.name == "int4" else _TYPE_CODES.get("RESOURCE" if dtype == RESOURCE else dtype.name.upper())
 
 
 @cache
@@ -91,8 +113,8 @@ class _Recorder:
 def layout(table: str) -> tuple[int, dict[str, Field]]:
     """How many slots a table has in our schema, and its fields by their snake-case names."""
     recorder, fields = _Recorder(), {}
-    getattr(tflite, f"{table}Start")(recorder)
-    for name, function in getattr(tflite, f"{table}Start").__globals__.items():
+    _generated(table)[f"{table}Start"](recorder)
+    for name, function in _generated(table).items():
         if name.startswith(f"{table}Add"):
             function(recorder, 0)
             key = re.sub(r"(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()

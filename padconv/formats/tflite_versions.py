@@ -2,95 +2,146 @@
 
 from __future__ import annotations
 
-from padconv.schemas.graph import Node
+from collections.abc import Iterator
+
+from padconv.schemas.graph import ABSENT, Node, Tensor
 
 # The version that first took each type of the operator's data. A type that is not listed needs version 1.
 _BY_TYPE: dict[str, dict[str, int]] = {
-    "ABS": {"int8": 2, "int16": 3, "int32": 5},
+    "ABS": {"int8": 2, "uint8": 2, "int16": 3, "int32": 5},
     "ADD": {"int8": 2, "int16": 3, "int64": 4},
     "ARG_MAX ARG_MIN": {"int8": 2, "bool": 3},
-    "AVERAGE_POOL_2D MAX_POOL_2D BATCH_MATMUL LOGISTIC TANH SOFTMAX RELU RELU6 MIRROR_PAD": {"int8": 2, "int16": 3},
-    "MEAN REDUCE_MAX REDUCE_MIN": {"int8": 2, "int16": 3},
+    "AVERAGE_POOL_2D MAX_POOL_2D BATCH_MATMUL LOGISTIC TANH SOFTMAX RELU6 MIRROR_PAD": {"int8": 2, "int16": 3},
+    "MEAN REDUCE_MAX REDUCE_MIN RSQRT GREATER_EQUAL LESS TOPK_V2": {"int8": 2, "int16": 3},
+    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND MAXIMUM MINIMUM NOT_EQUAL": {"int8": 2, "int16": 4},
+    "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": {"int8": 2, "int16": 4},
     "BROADCAST_TO": {"any": 2, "int8": 3, "int16": 3},
-    "CONCATENATION": {"int8": 2, "int16": 3, "uint32": 4},
-    "DEPTH_TO_SPACE SPACE_TO_DEPTH LOG_SOFTMAX SUM SQUARED_DIFFERENCE L2_NORMALIZATION GELU": {"int8": 2},
-    "GREATER LESS_EQUAL NOT_EQUAL RSQRT": {"int8": 2},
-    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
-    "EQUAL": {"int8": 2, "int16": 4},
-    "EXP LOG REDUCE_PROD": {"int8": 2, "int16": 2},
+    "CONCATENATION PACK": {"int8": 2, "int16": 3, "uint32": 4},
+    "DEPTH_TO_SPACE SPACE_TO_DEPTH LOG_SOFTMAX SUM SQUARED_DIFFERENCE L2_NORMALIZATION": {"int8": 2},
+    "GREATER LESS_EQUAL SPLIT_V": {"int8": 2},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "int4": 6},
+    "DYNAMIC_UPDATE_SLICE": {"float16": 3, "int16": 4},
+    "EQUAL": {"int8": 2, "int16": 5},
+    "EXP LOG SQRT REDUCE_PROD FLOOR_MOD": {"int8": 2, "int16": 2},
+    "FILL": {"bool": 2, "int8": 3, "int16": 3, "float16": 4},
     "FLOOR_DIV": {"float32": 2, "int8": 3, "int16": 3},
-    "FLOOR_MOD": {"int8": 2, "int16": 2},
-    "GATHER": {"int8": 2, "bool": 3, "int16": 4},
+    "GATHER": {"int8": 2, "bool": 3, "int16": 4, "int4": 7},
     "GATHER_ND": {"int16": 3, "bool": 5},
-    "GREATER_EQUAL LESS": {"int8": 2, "int16": 3},
+    "GELU": {"int8": 2, "uint8": 2},
     "LEAKY_RELU": {"int16": 2},
-    "MAXIMUM MINIMUM": {"int8": 2, "int16": 4},
-    "MUL": {"int8": 2, "int16": 4, "int64": 5, "uint32": 7},
+    "MUL": {"int8": 2, "int16": 4, "int64": 5, "complex64": 6, "uint32": 7},
     "PAD PADV2": {"int8": 2, "int16": 3, "bool": 5},
     "RANGE": {"int64": 2},
-    "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": {"int8": 2, "int16": 4},
+    "RELU": {"int8": 2, "uint8": 2, "int16": 3},
     "REVERSE_V2": {"bool": 2, "int8": 3},
+    "SELECT": {"int8": 2, "uint32": 4},
     "SELECT_V2": {"uint32": 2},
     "SIGN": {"int32": 2},
     "SLICE": {"int8": 2, "int16": 4, "uint32": 6},
+    "SPARSE_TO_DENSE": {"int64": 2, "int8": 3, "uint8": 3},
     "SPLIT": {"int8": 2, "int32": 3, "int16": 4},
-    "SPLIT_V": {"int8": 2},
     "STRIDED_SLICE": {"int8": 2, "bool": 3, "uint32": 7},
     "SUB": {"int8": 2, "int64": 4, "int16": 5},
     "TILE": {"int8": 3},
-    "TOPK_V2": {"int8": 2, "int16": 3},
-    "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5},
+    "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5, "int4": 7},
+    "UNPACK": {"int8": 2, "uint8": 2, "bool": 3, "int16": 4},
     "WHERE": {"any": 2, "bool": 1},
 }
 _TYPES = {op: versions for ops, versions in _BY_TYPE.items() for op in ops.split()}
-# The version that first took tensors above rank 4.
-_HIGH_RANK = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4, "SUB": 3, "DIV": 2}
-_HIGH_RANK |= {"MAXIMUM": 3, "MINIMUM": 3}
-_DATA_INPUT = {"SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
+_DATA_INPUT = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "SPARSE_TO_DENSE": 2, "TRANSPOSE_CONV": 2}
+# The version that first took tensors above rank 4; for the second group, only if they broadcast.
+_HIGH_RANK = {"PAD": 4, "PADV2": 4, "SELECT": 3, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}
+_HIGH_RANK_BROADCAST = {"SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3}
+# The version that first took int16 data with no grid.
+_PLAIN_INT16 = {"ABS": 4, "ADD": 5, "MUL": 7}
+# The version that first took each option with a value other than zero.
+_BY_OPTION = {
+    "FAKE_QUANT": {"narrow_range": 2},
+    "FULLY_CONNECTED": {"weights_format": 2, "keep_num_dims": 5},
+    "GATHER": {"batch_dims": 5},
+    "RESIZE_BILINEAR": {"half_pixel_centers": 3},
+    "RESIZE_NEAREST_NEIGHBOR": {"half_pixel_centers": 3, "align_corners": 3},
+    "STRIDED_SLICE": {"ellipsis_mask": 6, "new_axis_mask": 6, "offset": 8},
+    "TRANSPOSE_CONV": {"fused_activation_function": 4},
+}
+_CAST_ENDS = {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5, "int4": 6, "bfloat16": 7}
+# By the types of data and weights: the version with one scale for the weights, and with one for each channel.
+_BY_WEIGHTS = {
+    "CONV_2D": {"float32 int8": (2, 5), "int8 int8": (3, 3), "int16 int8": (4, 4), "int8 int4": (7, 7)},
+    "DEPTHWISE_CONV_2D": {"float32 int8": (4, 6), "int8 int8": (3, 3), "int16 int8": (5, 5), "int8 int4": (7, 7)},
+    "FULLY_CONNECTED": {
+        "float32 int8": (3, 12),
+        "int8 int8": (4, 4),
+        "int16 int8": (7, 7),
+        "int8 int4": (10, 10),
+        "int16 int4": (13, 13),
+    },
+    "TRANSPOSE_CONV": {"int8 int8": (2, 2), "int16 int8": (2, 2)},
+}
+# The version that first let int16 data have a bias of the stated type.
+_BIAS_TYPE = {"CONV_2D": 8, "FULLY_CONNECTED": 11, "TRANSPOSE_CONV": 5}
 
 
 def version_of(node: Node) -> int:
-    op, attrs = node.op, node.attrs
-    x = node.input(_DATA_INPUT.get(op, 0))
-    kind, types = x.stored.name, _TYPES.get(op, {})
-    versions = [types.get(kind, types.get("any", 1))]
-    if op in _HIGH_RANK and max(t.rank for t in node.inputs) > 4:
-        versions.append(_HIGH_RANK[op])
-    if op in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
-        versions.append(_weighted(node, kind))
-    elif op in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
-        flagged = attrs.get("half_pixel_centers") or (op != "RESIZE_BILINEAR" and attrs.get("align_corners"))
-        versions.append(3 if flagged else 1)
-    elif op == "GATHER" and attrs.get("batch_dims"):
-        versions.append(5)
-    elif op == "DEQUANTIZE" and x.quant:
-        versions.append(6 if x.quant.packed else 5 if x.quant.axis is not None else 1)
-    elif op == "QUANTIZE" and (quant := node.output.quant):
-        versions.append(3 if quant.axis is not None else 2 if quant.dtype.name == "int16" else 1)
-    elif op == "CAST":
-        ends = {"uint32": 2, "uint16": 4, "float16": 5, "float64": 5, "bfloat16": 7}
-        versions += [ends.get(kind, 1), ends.get(node.output.stored.name, 1)]
-        versions.append(3 if "int8" in (kind, node.output.stored.name) else 1)
-    elif op == "MUL" and x.quant and (other := node.inputs[1].quant) and (out := node.output.quant):
-        versions.append(3 if x.quant.step * other.step >= out.step else 1)
-    return max(versions)
+    """The newest version among those that brought something this node uses."""
+    return max(_versions(node))
 
 
-def _weighted(node: Node, kind: str) -> int:
-    weights, attrs = node.inputs[1], node.attrs
-    packed = bool(weights.quant and weights.quant.packed)
-    if node.op == "CONV_2D":
-        grouped = node.inputs[0].shape[-1] != weights.shape[-1]
-        return 7 if packed else 6 if grouped else {"int8": 3, "int16": 4}.get(kind, 1)
-    if node.op == "DEPTHWISE_CONV_2D":
-        dilated = attrs.get("dilation_w_factor", 1) != 1 or attrs.get("dilation_h_factor", 1) != 1
-        return 7 if packed else {"int8": 3, "int16": 5}.get(kind, 2 if dilated else 1)
-    if node.op == "TRANSPOSE_CONV":
-        if attrs.get("fused_activation_function"):
+def _type(tensor: Tensor) -> str:
+    return "int4" if tensor.quant and tensor.quant.packed else tensor.stored.name
+
+
+def _per_channel(tensor: Tensor) -> bool:
+    return tensor.quant is not None and tensor.quant.axis is not None
+
+
+def _versions(node: Node) -> Iterator[int]:
+    op, x = node.op, node.input(_DATA_INPUT.get(node.op, 0))
+    kind, types = _type(x), _TYPES.get(op, {})
+    yield types.get(kind, types.get("any", 1))
+    yield from (version for option, version in _BY_OPTION.get(op, {}).items() if node.attrs.get(option))
+    if any(tensor.rank > 4 for tensor in node.inputs):
+        yield _HIGH_RANK.get(op, 1)
+        yield _HIGH_RANK_BROADCAST.get(op, 1) if x.shape != node.input(1).shape else 1
+    if kind == "int16" and not x.quant:
+        yield _PLAIN_INT16.get(op, 1)
+    if op in _BY_WEIGHTS:
+        yield _BY_WEIGHTS[op].get(f"{kind} {_type(node.input(1))}", (1, 1))[_per_channel(node.input(1))]
+    if kind == "int16" and node.attrs.get("quantized_bias_type"):
+        yield _BIAS_TYPE.get(op, 1)
+    yield _particular(node, x)
+
+
+def _particular(node: Node, x: Tensor) -> int:
+    """What one operator alone has a version for."""
+    second = node.input(1)
+    match node.op:
+        case "BATCH_TO_SPACE_ND" | "SPACE_TO_BATCH_ND" if x.rank != 4:
+            return 3
+        case "CAST":
+            return max(_CAST_ENDS.get(_type(end), 1) for end in (x, node.output))
+        case "CONV_2D" if x.shape[-1:] != second.shape[-1:]:
+            return 6
+        case "DEPTHWISE_CONV_2D" if any(node.attrs.get(f"dilation_{axis}_factor", 1) != 1 for axis in "hw"):
+            return 2
+        case "DEQUANTIZE" if _per_channel(x):
+            return 5
+        case "DYNAMIC_UPDATE_SLICE" if _type(node.input(2)) == "int64":
+            return 2
+        case "EMBEDDING_LOOKUP" if _per_channel(second) or _type(second) == "int4":
             return 4
-        return 3 if len(node.inputs) > 3 else 2 if kind == "int8" else 1
-    if weights.quant and weights.quant.axis is not None:
-        return 12
-    if packed or kind == "int16":
-        return 10 if packed else 7
-    return 6 if len(node.inputs) < 3 else 5 if attrs.get("keep_num_dims") else 4 if kind == "int8" else 1
+        case "FULLY_CONNECTED" if not x.quant and second.quant and node.attrs.get("asymmetric_quantize_inputs"):
+            return 9
+        case "FULLY_CONNECTED" if len(node.inputs) == 2:
+            return 6
+        case "GATHER" | "GATHER_ND" if _type(second) == "int16":
+            return 6 if node.op == "GATHER" else 4
+        case "MUL" if x.quant and second.quant and (out := node.output.quant):
+            return 3 if x.quant.step * second.quant.step >= out.step else 1
+        case "QUANTIZE":
+            return 3 if _per_channel(node.output) else 2 if _type(node.output) == "int16" else 1
+        case "TRANSPOSE" if x.rank > 5:
+            return 6
+        case "TRANSPOSE_CONV" if node.input(3) is not ABSENT:
+            return 3
+    return 1

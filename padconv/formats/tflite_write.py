@@ -8,14 +8,13 @@ from typing import IO, Any
 
 import flatbuffers
 import numpy as np
-import tflite
 
-from padconv.formats import metadata
+from padconv.formats import archive, metadata
 from padconv.formats import tflite_schema as schema
 from padconv.formats.flat_table import Table
 from padconv.formats.tflite_versions import version_of
 from padconv.formats.weights import nibbles, write_array
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import UnsupportedError, one_line
 from padconv.schemas.graph import ABSENT, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.quantization import Quantization
@@ -26,8 +25,11 @@ _PREPEND = {"offset": "PrependUOffsetTRelativeSlot"}
 
 
 def write_tflite(model: Model, file: IO[bytes]) -> None:
-    _Writer(model).write(file)
-    metadata.append_files(file, model.metadata.files)
+    try:
+        _Writer(model).write(file)
+    except (OverflowError, TypeError) as error:  # NumPy's and the builder's range checks
+        raise UnsupportedError(f"a size or option is too large for TFLite ({one_line(error, 80)})") from error
+    archive.append_files(file, model.metadata.files)
 
 
 class _Writer:
@@ -42,40 +44,45 @@ class _Writer:
 
     def write(self, file: IO[bytes]) -> None:
         builder = self.builder
-        subgraphs = [self._subgraph(graph) for graph in self.graphs]
         entries = [
             self._table("Metadata", name=builder.CreateString(name), buffer=self._buffer(np.frombuffer(data, np.uint8)))
             for name, data in metadata.to_tflite(self.model.metadata).items()
         ]
-        outside = sum(array.nbytes + 2 * _ALIGNMENT for array in self.payloads) > FLATBUFFER_BYTES
+        inside = len(self.payloads)  # how many are vectors of the flatbuffer; metadata readers know no other kind
+        subgraphs = [self._subgraph(graph) for graph in self.graphs]
+        if sum(array.nbytes + 2 * _ALIGNMENT for array in self.payloads) <= FLATBUFFER_BYTES:
+            inside = len(self.payloads)
         # Each buffer first points at a placeholder, and is patched once the tables' length is known.
-        pointer = {"offset": 1, "size": 1} if outside else {"data": builder.CreateByteVector(b"")}
-        buffers = [self._table("Buffer"), *(self._table("Buffer", **pointer) for _ in self.payloads)]
+        vector, span = {"data": builder.CreateByteVector(b"")}, {"offset": 1, "size": 1}
+        buffers = [self._table("Buffer", **(vector if i < inside else span)) for i in range(len(self.payloads))]
         root = self._table(
             "Model",
             version=3,
             operator_codes=self._offsets([self._code(*key) for key in self.codes]),
             subgraphs=self._offsets(subgraphs),
             description=builder.CreateString(self.model.metadata.description or "Converted by padconv."),
-            buffers=self._offsets(buffers),
+            buffers=self._offsets([self._table("Buffer"), *buffers]),
             metadata=self._offsets(entries) if entries else 0,
             signature_defs=self._offsets([self._signature()]),
         )
         builder.Finish(root, b"TFL3")
-        head = bytearray(builder.Output())
-        starts, end = [], len(head)
-        for buffer, array in zip(buffers[1:], self.payloads):
+        self._stream(bytearray(builder.Output()), buffers, file)
+
+    def _stream(self, head: bytearray, buffers: list[int], file: IO[bytes]) -> None:
+        """Write the tables, and after them each payload, where its buffer now points."""
+        gaps, end = [], len(head)
+        for buffer, array in zip(buffers, self.payloads):
             start = (end + 4 + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
             table = Table(memoryview(head), len(head) - buffer, "Buffer")
-            if outside:
+            if table.has("offset"):
                 struct.pack_into("<Q", head, table.position_of("offset"), start)
                 struct.pack_into("<Q", head, table.position_of("size"), array.nbytes)
             else:
                 struct.pack_into("<I", head, table.position_of("data"), start - 4 - table.position_of("data"))
-            starts.append(start - end)
+            gaps.append(start - end)
             end = start + array.nbytes
         file.write(head)
-        for gap, array in zip(starts, self.payloads):
+        for gap, array in zip(gaps, self.payloads):
             file.write(bytes(gap - 4) + struct.pack("<I", array.nbytes % 2**32))
             write_array(file, array)
         file.write(bytes(_ALIGNMENT))  # XNNPACK may read this far past a tensor
@@ -139,8 +146,8 @@ class _Writer:
         )
 
     def _subgraph(self, graph: Graph) -> int:
-        extra = [t for node in graph.nodes for t in node.attrs.get("intermediates", ())]
-        index = {tensor: i for i, tensor in enumerate(graph.tensors() + extra)}
+        extra = [t for node in graph.nodes for t in node.attrs.get("intermediates", ()) if t is not ABSENT]
+        index = {tensor: i for i, tensor in enumerate(dict.fromkeys(graph.tensors() + extra))}
         tensors = self._offsets([self._tensor(tensor) for tensor in index])
         index[ABSENT] = -1
         return self._table(
@@ -164,7 +171,7 @@ class _Writer:
         kind = schema.options_table(node.op)
         if kind and (attrs or not node.version):
             fields["builtin_options"] = self._options(kind, attrs)
-            fields["builtin_options_type"] = getattr(tflite.BuiltinOptions, kind)
+            fields["builtin_options_type"] = schema.OPTION_CODES[kind]
         return self._table(
             "Operator",
             opcode_index=self.codes.setdefault((node.op, node.version or version_of(node)), len(self.codes)),
@@ -184,8 +191,8 @@ class _Writer:
 
     def _code(self, op: str, version: int) -> int:
         custom = op.startswith(schema.CUSTOM_PREFIX)
-        number = getattr(tflite.BuiltinOperator, "CUSTOM" if custom else op, None)
-        if number is None or op.startswith("STABLEHLO"):
+        number = schema.OPERATOR_CODES.get("CUSTOM" if custom else op)
+        if number is None or op.startswith(("STABLEHLO", "REDUCE_WINDOW")):  # the reader skips their options
             raise UnsupportedError(f"padconv cannot write operator {op}")
         return self._table(
             "OperatorCode",
@@ -200,14 +207,18 @@ class _Writer:
         index = {tensor: i for i, tensor in enumerate(graph.tensors())}
 
         def side(tensors: list[Tensor], names: dict[str, str]) -> int:
-            known = {tensor: name for name, tensor in names.items()}
-            maps = [
-                self._table(
-                    "TensorMap", name=self.builder.CreateString(known.get(t.name, t.name)), tensor_index=index[t]
-                )
-                for t in tensors
-            ]
-            return self._offsets(maps)
+            by_name = {tensor.name: tensor for tensor in tensors}
+            ports = {key: by_name[name] for key, name in names.items() if name in by_name}
+            named = set(ports.values())
+            for tensor in (tensor for tensor in dict.fromkeys(tensors) if tensor not in named):
+                key = tensor.name
+                while key in ports:
+                    key += "_"
+                ports[key] = tensor
+            create = self.builder.CreateString
+            return self._offsets(
+                [self._table("TensorMap", name=create(k), tensor_index=index[t]) for k, t in ports.items()]
+            )
 
         return self._table(
             "SignatureDef",

@@ -2,11 +2,14 @@
 
 TENSOR_ELEMENTS = 2**31 - 1  # LiteRT's kernels count elements in int32
 RANK = 16
-NODES = 2_000_000  # after functions are expanded
+NODES = 2_000_000  # with each function and subgraph counted once for each use
+FREE_NODES = 5_000  # a file may expand to this many, and one more for each of its bytes
 NESTING = 24  # subgraphs and functions inside one another
 BUILT_ELEMENTS = 2**22  # a constant that padconv builds to be larger than its inputs
-BUILT_BYTES = 2**27  # all such constants of one conversion, and sparse weights beyond SPARSE_GROWTH
-SPARSE_GROWTH = 64  # dense bytes of sparse weights, for each byte of the file
-UNPACKED_BYTES = 2**32  # a gzip file or one bundle member
-UNPACKED_GROWTH = 200  # unpacked bytes for each packed byte, beyond the first BUILT_BYTES
+BUILT_BYTES = 2**27  # all such constants of one conversion; also what any file may unpack to
+WEIGHT_GROWTH = 64  # bytes of sparse, packed or repeated weights for each byte of the file, beyond BUILT_BYTES
+UNPACKED_BYTES = 2**32  # everything that is taken out of one gzip file or bundle
+UNPACKED_GROWTH = 200  # unpacked bytes for each packed byte, beyond BUILT_BYTES
+ARCHIVE_NESTING = 3  # archives inside one another
+ARCHIVE_INDEX_BYTES = 2**21  # a zip archive's list of members
 UNROLLED_STEPS = 256  # slices, taps or steps that one operator is written out as

@@ -1,0 +1,62 @@
+"""How much work a file may ask for, in proportion to its size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from padconv.schemas import limits
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import Graph
+
+
+@dataclass
+class Allowance:
+    left: int
+    refusal: Exception
+
+    def spend(self, amount: int) -> None:
+        self.left -= amount
+        if self.left < 0:
+            raise self.refusal
+
+
+def for_unpacking(file_bytes: int) -> Allowance:
+    most = min(limits.UNPACKED_BYTES, limits.BUILT_BYTES + limits.UNPACKED_GROWTH * file_bytes)
+    problem = f"the archive unpacks to more than its limit of {most >> 20} MB; unpack it yourself"
+    return Allowance(most, InvalidInputError(problem))
+
+
+def for_weights(file_bytes: int) -> Allowance:
+    most = limits.BUILT_BYTES + limits.WEIGHT_GROWTH * file_bytes
+    problem = f"sparse or repeated weights unpack to more than the limit of {most >> 20} MB; store them dense"
+    return Allowance(most, UnsupportedError(problem))
+
+
+def for_nodes(file_bytes: int) -> Allowance:
+    most = min(limits.NODES, limits.FREE_NODES + file_bytes)
+    problem = f"functions or subgraphs expand to more than the limit of {most} nodes; inline them on export"
+    return Allowance(most, UnsupportedError(problem))
+
+
+def check_depth(depth: int) -> None:
+    if depth > limits.NESTING:
+        raise InvalidInputError(
+            f"functions or subgraphs call themselves or nest deeper than the limit of {limits.NESTING}; flatten them"
+        )
+
+
+def check_expansion(graph: Graph, nodes: Allowance) -> None:
+    """A file stores a subgraph once, but a conversion writes it out for each node that uses it."""
+    measured: dict[Graph, tuple[int, int]] = {}
+
+    def measure(outer: Graph, depth: int) -> tuple[int, int]:
+        """The number of nodes, and of levels below."""
+        if outer not in measured:
+            check_depth(depth)
+            inner = [measure(subgraph, depth + 1) for node in outer.nodes for subgraph in node.subgraphs()]
+            measured[outer] = len(outer.nodes) + sum(n for n, _ in inner), max((d + 1 for _, d in inner), default=0)
+        return measured[outer]
+
+    count, levels = measure(graph, 0)
+    check_depth(levels)
+    nodes.spend(count)
