@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from padconv.converters import core, dims, folding
-from padconv.converters.shapes import RULES
+from padconv.converters.shapes import RULES, expanded
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT64, Array, DType, Graph, Node, Tensor, element_count
@@ -265,7 +266,7 @@ class Builder:
         return self.reshape(vector, [-1] + [1] * (rank - axis % rank - 1))
 
     def expand(self, x: Tensor, shape: Tensor) -> Tensor:
-        return x if RULES["Expand"](x, shape).shape == x.shape else self.op("Expand", x, shape)  # type: ignore[union-attr]
+        return x if expanded(x, shape).shape == x.shape else self.op("Expand", x, shape)
 
     def expand_as(self, x: Tensor, other: Tensor) -> Tensor:
         return self.expand(x, self.op("Shape", other))
@@ -287,7 +288,7 @@ class Builder:
         edges: list[Length] = [0]
         for size in sizes:
             edges.append(edges[-1] + size)
-        return [self.slice(x, axis, start, end) for start, end in zip(edges[:-1], edges[1:])]
+        return [self.slice(x, axis, start, end) for start, end in itertools.pairwise(edges)]
 
     def slice(self, x: Tensor, axis: int, start: Length, end: Length = dims.END, step: int = 1) -> Tensor:
         axis = dims.axis_of(axis, x.rank)
@@ -306,8 +307,8 @@ class Builder:
 
     def pad(self, x: Tensor, pairs: Sequence[Sequence[Length]], mode: Any = "constant", fill: Value = 0) -> Tensor:
         live = fill if isinstance(fill, Tensor) and fill.data is None else None
-        value = fill.scalar() if isinstance(fill, Tensor) else fill
-        spec = PadSpec.from_tflite([[n if isinstance(n, int) else None for n in p] for p in pairs], mode, value)  # type: ignore[arg-type]
+        value: Any = fill.scalar() if isinstance(fill, Tensor) else fill
+        spec = PadSpec.from_tflite([[n if isinstance(n, int) else None for n in p] for p in pairs], mode, value)
         if len(pairs) == x.rank and not padded_axes(spec):
             return x
         flat = [n for pair in pairs for n in pair]

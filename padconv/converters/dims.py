@@ -57,13 +57,9 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
     if isinstance(a, int) and isinstance(b, int):
         return _numbers(op, a, b)
     if op == "Equal":
-        return (
-            True
-            if a is b
-            else False
-            if any(isinstance(n, int) and n < 0 and _is_length(m) for n, m in ((a, b), (b, a)))
-            else None
-        )
+        if a is b:
+            return True
+        return False if any(isinstance(n, int) and n < 0 and _is_length(m) for n, m in ((a, b), (b, a))) else None
     if isinstance(a, int):
         assert isinstance(b, Open)
         return combine(op, b, a) if op in ("Add", "Mul", "Max", "Min") else b.derive((op, a, "reversed"))
@@ -100,7 +96,9 @@ def total(dims: Sequence[Dim], op: str = "Mul") -> Dim:
     """The product, or with "Add" the sum."""
     numbers = [n for n in dims if isinstance(n, int)]
     result: Dim | None = int(op == "Mul")
-    for n in [*(n for n in dims if isinstance(n, Open)), math.prod(numbers) if op == "Mul" else sum(numbers)]:
+    terms: list[Dim] = [n for n in dims if isinstance(n, Open)]
+    terms.append(math.prod(numbers) if op == "Mul" else sum(numbers))
+    for n in terms:
         result = combine(op, result, n)
     return as_dim(result)
 

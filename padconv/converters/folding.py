@@ -47,20 +47,20 @@ def _plain(function: Any) -> Callable[..., Any]:
     return lambda _, *values: function(*values)
 
 
-_PLAIN: dict[str, Any] = {
-    **{"Abs": np.abs, "Neg": np.negative, "Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt, "Sin": np.sin, "Cos": np.cos},
-    **{"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sign": np.sign, "Tanh": np.tanh, "Not": np.logical_not},
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Mod": np.mod, "Pow": np.power},
-    **{"Max": np.maximum, "Min": np.minimum, "And": np.logical_and, "Or": np.logical_or, "Atan2": np.arctan2},
-    **{"Equal": np.equal, "NotEqual": np.not_equal, "Less": np.less, "LessOrEqual": np.less_equal},
-    **{"Greater": np.greater, "GreaterOrEqual": np.greater_equal, "BitwiseXor": np.bitwise_xor},
-    **{"RightShift": np.right_shift, "Where": np.where, "Tile": np.tile, "NonZero": np.argwhere},
+_PLAIN: dict[str, Any] = {op: getattr(np, op.lower()) for op in core.names("Abs Exp Log Sqrt Sin Cos Floor Ceil Sign")}
+_PLAIN |= {op: getattr(np, op.lower()) for op in core.names("Tanh Add Mod Equal Less Greater Where Tile MatMul")}
+_PLAIN |= {"Neg": np.negative, "Round": np.rint, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide}
+_PLAIN |= {"Pow": np.power, "Max": np.maximum, "Min": np.minimum, "Atan2": np.arctan2, "NonZero": np.argwhere}
+_PLAIN |= {"NotEqual": np.not_equal, "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal}
+_PLAIN |= {"Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or}
+_PLAIN |= {
+    "BitwiseXor": np.bitwise_xor,
+    "RightShift": np.right_shift,
     "FloorDiv": lambda a, b: a // b if a.dtype.kind in "iu" else np.floor(a / b),
     "Rsqrt": lambda x: 1 / np.sqrt(x),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Erf": np.vectorize(math.erf, otypes=[np.float64]),
     "GatherND": lambda x, indices: x[tuple(np.moveaxis(indices, -1, 0))],
-    "MatMul": np.matmul,
 }
 _KERNELS: dict[str, Callable[..., Any]] = {
     **{op: _plain(function) for op, function in _PLAIN.items()},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from padconv.converters import core, dims
-from padconv.converters.builder import Builder, Length, Size, Value, product
+from padconv.converters.builder import Builder, Length, Value, product
 from padconv.converters.registry import Handler
 from padconv.converters.target import Target
 from padconv.schemas import limits
@@ -51,17 +51,16 @@ def merge_axes(b: Builder, x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor
     return b.reshape(x, [product([b.dim(x, axis) for axis in group]) for group in groups])
 
 
-def from_start(b: Builder, indices: Tensor, n: Value) -> Tensor:
+def from_start(b: Builder, indices: Tensor, n: Length | Tensor) -> Tensor:
     """ONNX counts a negative index from the end."""
     indices = indices if indices.dtype in (INT32, INT64) else b.cast(indices, INT32)
     if indices.op in ("Range", "ArgMax", "ArgMin", "TopK", "NonZero") and _counts_up(indices):
         return indices
-    length = b.scalar(n, indices.dtype) if isinstance(n, int | Size) else b.cast(n, indices.dtype)  # type: ignore[arg-type]
+    length = b.cast(n, indices.dtype) if isinstance(n, Tensor) else b.scalar(n, indices.dtype)
     if indices.data is None:
-        return b.op("Mod", indices, length)
-    return (
-        b.add(indices, b.mul(length, (indices.data < 0).astype(indices.dtype))) if (indices.data < 0).any() else indices
-    )
+        return b.op("Mod", indices, b.op("Max", length, 1))  # no index into an empty axis is no error
+    negative = (indices.data < 0).astype(indices.dtype)
+    return b.add(indices, b.mul(length, negative)) if negative.any() else indices
 
 
 def _counts_up(indices: Tensor) -> bool:

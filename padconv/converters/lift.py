@@ -1,4 +1,7 @@
-"""TFLite operators to core operators."""
+"""TFLite operators to core operators.
+
+DEQUANTIZE leaves its result on its grid, so only the file's tensor in `source` tells whether a kernel sees integers.
+"""
 
 from __future__ import annotations
 
@@ -95,7 +98,7 @@ class Lifter(Translator):
         results = self._call(handler, inputs, options)
         if activation:
             results = [self.fused(results[0], activation)]
-        if node.op in _KEEP_INTEGERS and (grid := inputs[node.op == "SPLIT"].quant) and grid.axis is None:
+        if node.op in _KEEP_INTEGERS and (grid := node.inputs[node.op == "SPLIT"].quant) and grid.axis is None:
             results = [
                 r if declared.quant == grid else self.op("Raw", self.requantize(r, grid), quant=grid)
                 for r, declared in zip(results, node.outputs)

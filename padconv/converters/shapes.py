@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from padconv.schemas.window import WindowPadding
 
 Rule = Callable[..., Tensor | list[Tensor]]
 RULES: dict[str, Rule] = {}
+_Rule = TypeVar("_Rule", bound=Rule)
 
 
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def _rule(*ops: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(ops, function))
         return function
 
@@ -167,6 +168,11 @@ def _split(x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
     return [_changed(x, {axis: size}) for size in sizes]
 
 
+def _takes_all(n: Dim, start: Dim | None, end: Dim | None, step: int) -> bool:
+    endless = isinstance(end, int) and end * step >= 2**31 - 1
+    return ((start, step) == (0, 1) and (end is n or endless)) or ((start, step) == (-1, -1) and endless)
+
+
 @_rule("Slice")
 def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Tensor:
     changes: dict[int, Dim] = {}
@@ -174,13 +180,12 @@ def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], st
         n = x.shape[axis]
         if isinstance(n, int) and isinstance(start, int) and isinstance(end, int):
             changes[axis] = len(dims.sliced(n, start, end, step))
-        elif (start, step) == (0, 1) and (end is n or (isinstance(end, int) and end >= 2**31 - 1)):
+        elif _takes_all(n, start, end, step):
             changes[axis] = n
-        elif (start, step) == (-1, -1) and isinstance(end, int) and end <= -(2**31) + 1:
-            changes[axis] = n
+        elif isinstance(n, Open) and start is not None and end is not None:
+            changes[axis] = n.derive(("Slice", start, end, step))
         else:
-            known = isinstance(n, Open) and start is not None and end is not None
-            changes[axis] = n.derive(("Slice", start, end, step)) if known and isinstance(n, Open) else Open()
+            changes[axis] = Open()
     return _changed(x, changes)
 
 
@@ -209,7 +214,7 @@ def _tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 
 @_rule("Expand")
-def _expand(x: Tensor, shape: Tensor) -> Tensor:
+def expanded(x: Tensor, shape: Tensor) -> Tensor:
     return _shaped(x, dims.broadcast(x.shape, tuple(dims.as_dim(n) for n in dims.items_of(shape))))
 
 

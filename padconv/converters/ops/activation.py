@@ -197,7 +197,8 @@ def export_prelu(b: Exporter, x: Tensor, slope: Tensor) -> list[Tensor]:
 
 @to_onnx("Atan2")
 def export_atan2(b: Exporter, y: Tensor, x: Tensor) -> Tensor:
-    ratio = b.where(b.op("Equal", y, 0), y, b.div(y, x))
+    most = float(np.finfo(x.dtype).max)  # two infinities make a diagonal
+    ratio = b.where(b.op("Equal", y, 0), y, b.div(b.clip(y, -most, most), b.clip(x, -most, most)))
     [angle] = b.emit("Atan", ratio, out=[Tensor(x.dtype, ratio.shape)])
-    left, below = (b.op("Less", b.div(1, t), 0) for t in (x, y))  # the reciprocal shows the sign of a zero too
+    left, below = (b.op("Less", b.add(t, b.div(1, t)), 0) for t in (x, y))  # the reciprocal shows a zero's sign
     return b.where(left, b.add(angle, b.where(below, Tensor.constant(-math.pi, x.dtype), math.pi)), angle)

@@ -29,7 +29,7 @@ def lift_while(b: Lifter, *values: Tensor, cond_graph: Graph, body_graph: Graph)
     moving = [i for i, (x, y) in enumerate(zip(body_graph.inputs, body_graph.outputs, strict=True)) if x is not y]
 
     def merged(c: Builder, carried: Sequence[Tensor]) -> list[Tensor]:
-        new = {i: c.requantize(t, values[i].quant) for i, t in zip(moving, carried)}
+        new = {i: c.requantize(t, body_graph.inputs[i].quant) for i, t in zip(moving, carried)}
         return [new.get(i, value) for i, value in enumerate(values)]
 
     def test(c: Lifter, arguments: Sequence[Tensor]) -> Tensor:
@@ -152,7 +152,7 @@ def lower_loop(
         else b.int32(count if count in b.narrow else b.clip(count, 0, 2**31 - 1))
     )
     shapes = [[_length_outside(b, n, [*carried, *arguments]) for n in t.shape] for t in collected]
-    # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, and the shape rides along.
+    # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, beside its shape.
     rows = condition is None and all(n is not None for shape in shapes for n in shape)
     stores = []
     for t, shape in zip(collected, shapes):

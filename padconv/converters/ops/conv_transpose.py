@@ -155,6 +155,6 @@ def export_conv_transpose(
     b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding
 ) -> list[Tensor]:
     crops = window.with_pads([(before, max(after, 0)) for before, after in window.pads])
-    attrs = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+    attrs: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
     extra = [max(-after, 0) for _, after in window.pads]
     return b.emit("ConvTranspose", x, weights, bias, pads=crops.onnx_pads(), output_padding=extra, **attrs)

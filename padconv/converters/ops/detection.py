@@ -20,10 +20,10 @@ from padconv.schemas.window import at_least
 
 
 def _selected(b: Builder, boxes: Tensor, scores: Tensor, most: Length, overlap: Tensor, floor: Tensor) -> Tensor:
-    """ONNX's operator on one image: rows of (0, class, box). It drops a box above `overlap`, and keeps one above `floor`."""
-    limits_ = [b.vector([most]), b.reshape(overlap, [1]), b.reshape(floor, [1])]
+    """ONNX's operator on one image: rows of (0, class, box). Both thresholds have to be exceeded."""
+    bounds = [b.vector([most]), b.reshape(overlap, [1]), b.reshape(floor, [1])]
     return b.typed(
-        "NonMaxSuppression", [b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), *limits_], [Tensor(INT64, (Open(), 3))]
+        "NonMaxSuppression", [b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), *bounds], [Tensor(INT64, (Open(), 3))]
     )[0]
 
 

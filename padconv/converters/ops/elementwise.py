@@ -21,13 +21,10 @@ from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor
 
 # Core operator: TFLite's name for it.
-_BINARY = {
-    **{"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Div": "DIV", "FloorDiv": "FLOOR_DIV", "Mod": "FLOOR_MOD"},
-    **{"Pow": "POW", "Max": "MAXIMUM", "Min": "MINIMUM", "Equal": "EQUAL", "NotEqual": "NOT_EQUAL", "Less": "LESS"},
-    **{"LessOrEqual": "LESS_EQUAL", "Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "And": "LOGICAL_AND"},
-    **{"Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT", "Atan2": "ATAN2"},
-    **{"PRelu": "PRELU", "Where": "SELECT_V2"},
-}
+_BINARY = {op: op.upper() for op in core.names("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
+_BINARY |= {"FloorDiv": "FLOOR_DIV", "Mod": "FLOOR_MOD", "Max": "MAXIMUM", "Min": "MINIMUM", "Where": "SELECT_V2"}
+_BINARY |= {"NotEqual": "NOT_EQUAL", "LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL"}
+_BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT"}
 _UNARY = {op: op.upper() for op in core.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
 _UNARY["Not"] = "LOGICAL_NOT"
 _BROADCAST_RANK = 4  # what every release of TFLite broadcasts in
@@ -58,7 +55,7 @@ def lift_select(b: Lifter, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def lift_cast(b: Lifter, x: Tensor) -> Tensor:
     if b.declared.dtype.kind == "c":
         return b.complex(b.cast(x, FLOAT), b.expand_as(Tensor.constant(0, FLOAT), x))
-    return b.cast(b.op("Raw", x, quant=x.quant) if x.quant else x, b.declared.stored)
+    return b.cast(b.op("Raw", x, quant=x.quant) if b.source.inputs[0].quant else x, b.declared.stored)
 
 
 @from_tflite("BITCAST")
@@ -71,9 +68,8 @@ def lift_bitcast(b: Lifter, x: Tensor) -> Tensor:
 
 @from_tflite("BUCKETIZE")
 def lift_bucketize(b: Lifter, x: Tensor, *, boundaries: Sequence[float] = ()) -> Tensor:
-    passed = b.op(
-        "GreaterOrEqual", b.unsqueeze(b.cast(x, x.dtype if x.dtype.kind == "f" else FLOAT), -1), list(boundaries)
-    )  # type: ignore[arg-type]
+    x = x if x.dtype.kind == "f" else b.cast(x, FLOAT)
+    passed = b.op("GreaterOrEqual", b.unsqueeze(x, -1), np.array(boundaries, x.dtype))
     return b.reduce("Sum", b.cast(passed, INT32), [-1], False)
 
 

@@ -15,7 +15,7 @@ from padconv.converters.lower import Lowering
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import INT64, Open, Tensor
+from padconv.schemas.graph import ABSENT, INT64, Open, Tensor
 from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
 from padconv.schemas.window import at_least
 
@@ -33,8 +33,7 @@ def lift_pad(b: Lifter, x: Tensor, paddings: Tensor, fill: Tensor | None = None,
     for index, amount in enumerate(flat):
         if isinstance(amount, int) and amount < 0:
             raise InvalidInputError(f"axis {index // 2} has a negative amount, which TFLite does not allow")
-    grid = b.declared.quant
-    if x.quant != grid or (fill is not None and fill.quant != grid):
+    if any(t.quant != b.declared.quant for t in b.source.inputs[::2] if t is not ABSENT):
         raise UnsupportedError("its tensors are quantised differently, which LiteRT's kernels do not agree on")
     return b.pad(x, list(zip(flat[0::2], flat[1::2])), mode, 0 if fill is None else fill)
 
@@ -92,7 +91,7 @@ def _crop(b: Builder, x: Tensor, pairs: Pairs) -> Tensor:
     return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cut), steps=(1,) * len(cut))
 
 
-def _by_gathering(b: Builder, x: Tensor, pairs: Pairs, mode: str) -> Tensor:
+def _by_gathering(b: Builder, x: Tensor, pairs: Sequence[tuple[Length, Length]], mode: str) -> Tensor:
     """Any mode, exactly, with one Gather for each padded axis. No amount is negative."""
     for axis, (before, after) in enumerate(pairs):
         if (before, after) == (0, 0):

@@ -106,7 +106,7 @@ def lower_pool(b: Lowering, x: Tensor, *, window: WindowPadding, last: bool) -> 
         ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=grid)
         weights = b.requantize(ones, b.storage(grid, constant=True))
         return b.op("Conv", x, weights, window=window.with_pads(), group=channels, last=last, grid=b.out.quant)
-    size = {"filter_height": window.kernel[0], "filter_width": window.kernel[1]}
+    size: dict[str, Any] = {"filter_height": window.kernel[0], "filter_width": window.kernel[1]}
     name = "MAX_POOL_2D" if op == "MaxPool" else "AVERAGE_POOL_2D"
     return b.emit(name, regrid(b, x), **size, **tflite_options(window, padding, dilated=False))
 

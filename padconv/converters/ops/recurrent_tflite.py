@@ -101,9 +101,8 @@ def _lstm(
         and t[0]
         and not (any(peepholes) or any(norms) or projection or hidden)
     ):
-        return _fused(
-            b, "LSTM", x, *(_joined(b, [t[start + i] for i in (0, 3, 1, 2)]) for start in (0, 4, 11)), backward
-        )  # type: ignore[call-arg]
+        weights, recurrent, bias = (_joined(b, [t[start + i] for i in (0, 3, 1, 2)]) for start in (0, 4, 11))
+        return _fused(b, "LSTM", x, weights, recurrent, bias, backward)
     present, normalised = [i for i in range(4) if t[i] is not None], any(norms)
     projected = b.op("Gemm", x, _joined(b, t[:4]), None if normalised else _joined(b, t[11:15]))
     recurrent, last = _joined(b, t[4:8]), b.scalar(b.dim(x, 0) - 1)

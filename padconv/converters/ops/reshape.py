@@ -202,4 +202,4 @@ def export_reshape(b: Exporter, x: Tensor, shape: Tensor) -> list[Tensor]:
     if 0 in items:
         b.need(14, "a shape with a length of zero")
     literal = b.opset >= 14 and -1 not in items and (0 in items or shape.data is None) and None not in items
-    return b.emit("Reshape", x, shape, **({"allowzero": 1} if literal else {}))
+    return b.emit("Reshape", x, shape, allowzero=1) if literal else b.emit("Reshape", x, shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -154,8 +155,8 @@ def upgrade_upsample(
         raise UnsupportedError(
             "before opset 11, the standard does not say which cells a shrinking nearest resize reads"
         )
-    rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return _resize(b, x, None, factors, mode=mode.removeprefix("bi"), **rules)  # type: ignore[arg-type]
+    mode = mode.removeprefix("bi")
+    return _resize(b, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
 from_onnx("Resize")(lambda b, *inputs, **attrs: (_resize if b.opset >= 11 else upgrade_upsample)(b, *inputs, **attrs))
@@ -249,7 +250,8 @@ INTEGER_KERNELS["Resize"] = lambda node: (
 
 @to_onnx("Resize")
 def export_resize(b: Exporter, x: Tensor, size: Tensor, *, mode: str, coords: str) -> Tensor | list[Tensor]:
-    sizes, attrs = b.lengths(size), {"mode": mode, "coordinate_transformation_mode": coords}
+    sizes = b.lengths(size)
+    attrs: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coords}
     factors = [dims.factor_between(n, item) for n, item in zip(x.shape[2:], dims.items_of(size))]
     if mode == "nearest":
         axes = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from padconv.converters import dims
-from padconv.converters.builder import Length, product
+from padconv.converters.builder import Builder, Length, product
 from padconv.converters.export import Exporter
 from padconv.converters.forms import from_start, linear_indices, merge_axes
 from padconv.converters.lift import Lifter
@@ -77,14 +77,20 @@ def upgrade_scatter_elements(
     )
 
 
+def _as_rows(b: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A scatter into a matrix: that matrix, the number of each row that is written, and those rows."""
+    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
+    rows = b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1])
+    table = merge_axes(b, x, [range(depth), range(depth, x.rank)])
+    return table, rows, b.reshape(updates, [b.dim(rows, 0), b.dim(table, 1)])
+
+
 @to_tflite("ScatterND")
 def lower_scatter_nd(b: Lowering, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
     """TFLite scatters only into zeros, adding up. For replacement, it scatters the numbers of the updates instead."""
-    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
-    strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
-    rows = b.int32(b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1]))
-    table = merge_axes(b, x, [range(depth), range(depth, x.rank)])
-    values, count = b.reshape(updates, [b.dim(rows, 0), b.dim(table, 1)]), b.dim(table, 0)
+    table, rows, values = _as_rows(b, x, indices, updates)
+    sizes, rows, count = b.sizes(x), b.int32(rows), b.dim(table, 0)
     if reduction == "none":
         numbers = b.int32(b.arange(count, count + b.dim(rows, 0)))
         [latest] = b.emit("UNSORTED_SEGMENT_MAX", numbers, rows, b.int32([count]), out=[Tensor(INT32, table.shape[:1])])
@@ -109,12 +115,7 @@ def export_scatter_nd(
         return b.emit("ScatterND", x, indices, updates)
     b.need(16 if reduction in ("add", "mul") else 18, f"a scatter with reduction '{reduction}'")
     # ONNX Runtime's ScatterND splits its updates among threads, which then race on a repeated index.
-    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
-    strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
-    rows = b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1, 1])
-    table = merge_axes(b, x, [range(depth), range(depth, x.rank)])
-    values = b.reshape(updates, [b.dim(rows, 0), b.dim(table, 1)])
-    inputs = table, b.expand_as(rows, values), values
-    return b.reshape(
-        b.emit("ScatterElements", *inputs, out=[Tensor(x.dtype, table.shape)], reduction=reduction)[0], sizes
-    )
+    table, rows, values = _as_rows(b, x, indices, updates)
+    places = b.expand_as(b.unsqueeze(rows, 1), values)
+    [y] = b.emit("ScatterElements", table, places, values, out=[Tensor(x.dtype, table.shape)], reduction=reduction)
+    return b.reshape(y, b.sizes(x))

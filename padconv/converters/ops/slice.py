@@ -14,8 +14,10 @@ from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tfli
 from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, Open, Tensor
+from padconv.schemas.window import at_least
 
 _SLICE_RANK = 5
+_FAR = 2**31 - 1  # a bound from here on means the end of the axis
 
 
 def _sliced(b: Builder, x: Tensor, cuts: dict[int, tuple[Length, Length, int]]) -> Tensor:
@@ -28,13 +30,31 @@ def _sliced(b: Builder, x: Tensor, cuts: dict[int, tuple[Length, Length, int]]) 
     return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cuts), steps=steps)
 
 
+def _if_below(b: Builder, n: Length, bound: Length, then: Length, otherwise: Length) -> Length:
+    if isinstance(n, int) and isinstance(bound, int):
+        return then if n < bound else otherwise
+    below = b.op("Less", b.vector([n]), b.vector([bound]))
+    return b.length(b.where(below, b.vector([then]), b.vector([otherwise])))
+
+
+def _may_precede(start: Length, step: int) -> bool:
+    """Whether a backward slice may start before the first element, of an axis that has one."""
+    return step < 0 and (isinstance(start, Size) or start < -1)
+
+
+def _position(b: Builder, start: Length, n: Length, step: int) -> Length:
+    """Where STRIDED_SLICE starts: counted from the front, and at most one cell outside the axis."""
+    low, high = (0, n) if step > 0 else (-1, n - 1)
+    return high - at_least(high - at_least(_if_below(b, start, 0, n + start, start), low), 0)
+
+
 @from_tflite("SLICE")
 def lift_slice(b: Lifter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     cuts: dict[int, tuple[Length, Length, int]] = {}
     for axis, start, count in zip(range(x.rank), b.lengths(begin), b.lengths(size), strict=True):
         end = dims.END if count == -1 else start + count
         if isinstance(count, Size) and dims.items_of(count.tensor)[0] is None:
-            end = b.length(b.where(b.op("Less", count, 0), dims.END, b.vector([end])))
+            end = _if_below(b, count, 0, dims.END, end)
         cuts[axis] = start, end, 1
     return _sliced(b, x, cuts)
 
@@ -57,7 +77,9 @@ def lift_strided_slice(
     entries = list(zip(b.lengths(begin), b.lengths(end), strides.ints(), strict=True))
     taking = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(entries)))
     cuts: dict[int, tuple[Length, Length, int]] = {}
-    dropped, added, axis = [], [], 0
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
     for i, (start, stop, step) in enumerate(entries):
         if ellipsis_mask >> i & 1:
             axis += x.rank - taking
@@ -70,10 +92,14 @@ def lift_strided_slice(
             start = start % b.dim(x, axis) if isinstance(start, Size) else start
             cuts[axis] = start, dims.END if start == -1 else start + 1, 1
             dropped.append(axis)
-        elif end_mask >> i & 1:
-            cuts[axis] = start, dims.END if step > 0 else -dims.END, step
         else:
-            cuts[axis] = start, start + stop if offset else stop, step
+            if end_mask >> i & 1:
+                stop = dims.END if step > 0 else -dims.END
+            elif offset:
+                stop = stop + _position(b, start, b.dim(x, axis), step)
+            if _may_precede(start, step):  # TFLite then takes nothing, where ONNX would take the first element
+                stop = _if_below(b, start, -b.dim(x, axis), 0, stop)
+            cuts[axis] = start, stop, step
         axis += 1
     return b.unsqueeze(b.squeeze(_sliced(b, x, cuts), *dropped), *added)
 
@@ -94,9 +120,10 @@ from_tflite("UNPACK")(
 
 @from_tflite("SPLIT_V")
 def lift_split_v(b: Lifter, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    lengths, along = b.lengths(sizes) if sizes.data is None else list(sizes.ints()), axis.ints()[0]
-    rest = b.dim(x, along) - sum(n for n in lengths if n != -1) if -1 in lengths else 0
-    return b.split(x, along, [rest if n == -1 else n for n in lengths])
+    """One size may be -1, and takes the rest."""
+    lengths, along = b.lengths(sizes), axis.ints()[0]
+    rest = b.dim(x, along) - sum(lengths) - 1
+    return b.split(x, along, [_if_below(b, n, 0, rest, n) for n in lengths])
 
 
 @from_tflite("REVERSE_SEQUENCE")
@@ -133,7 +160,7 @@ def upgrade_slice(
         start, end = (min(max(n, -dims.END), dims.END) if isinstance(n, int) else n for n in (start, end))
         cuts[dims.axis_of(axis, x.rank)] = (
             start,
-            dims.END if isinstance(end, int) and end >= 2**31 - 1 and step > 0 else end,
+            dims.END if isinstance(end, int) and end >= _FAR and step > 0 else end,
             step,
         )
     return _sliced(b, x, cuts)
@@ -166,29 +193,23 @@ def lower_slice(
         return b.reshape(y, [b.dim(y, groups.index([a])) if a in axes else n for a, n in enumerate(b.sizes(x))])
     begin: list[Length] = [0] * x.rank
     end: list[Length] = [n if isinstance(n, int) else 0 for n in x.shape]
-    strides, end_mask = (
-        [1] * x.rank,
-        sum(1 << a for a, n in enumerate(x.shape) if isinstance(n, Open) and a not in axes),
-    )
+    strides = [1] * x.rank
+    end_mask = sum(1 << a for a, n in enumerate(x.shape) if isinstance(n, Open) and a not in axes)
     for axis, start, stop, step in zip(axes, _bounds(b, starts), _bounds(b, ends), steps):
         n = x.shape[axis]
         if isinstance(n, int) and isinstance(start, int) and isinstance(stop, int):
             taken = dims.sliced(n, start, stop, step)
             start, stop = taken.start, taken.stop if taken.stop >= 0 else -dims.END
-        if isinstance(stop, int) and stop * step // abs(step) >= 2**31 - 1:
+        elif isinstance(start, int):
+            start = min(max(start, -_FAR), _FAR)
+        if _may_precede(start, step):  # ONNX then starts at the first element
+            start = _if_below(b, start, -b.dim(x, axis), 0, start)
+        if isinstance(stop, int) and stop * step // abs(step) >= _FAR:
             stop, end_mask = 0, end_mask | 1 << axis
-        begin[axis], end[axis], strides[axis] = (
-            (min(max(start, -(2**31) + 1), 2**31 - 1) if isinstance(start, int) else start),
-            stop,
-            step,
-        )
-    if (
-        set(strides) == {1}
-        and all(isinstance(n, int) for n in (*begin, *(x.shape[axis] for axis in axes)))
-        and ends.data is not None
-    ):
-        sizes = [n if isinstance(n, int) else -1 for n in b.out.shape]
-        return b.emit("SLICE", x, b.int32(begin), b.int32(sizes))
+        begin[axis], end[axis], strides[axis] = start, stop, step
+    fixed = ends.data is not None and all(isinstance(n, int) for n in (*begin, *(x.shape[axis] for axis in axes)))
+    if fixed and set(strides) == {1}:
+        return b.emit("SLICE", x, b.int32(begin), b.int32([n if isinstance(n, int) else -1 for n in b.out.shape]))
     return b.emit("STRIDED_SLICE", x, b.int32(begin), b.int32(end), b.int32(strides), end_mask=end_mask)
 
 
@@ -196,7 +217,7 @@ def _bounds(b: Lowering, vector: Tensor) -> list[Length]:
     """Slice bounds may be far outside int32, and then mean the axis's end."""
     if vector.data is None and vector not in b.narrow:
         known = dims.items_of(vector)
-        clamped = b.lengths(b.widened(b.cast(b.clip(vector, -(2**31) + 1, 2**31 - 1), INT32)))
+        clamped = b.lengths(b.widened(b.cast(b.clip(vector, -_FAR, _FAR), INT32)))
         return [n if isinstance(n, int) else size for n, size in zip(known, clamped)]
     return b.lengths(vector)
 

@@ -6,7 +6,7 @@ from padconv.converters import dims
 from padconv.converters.lift import Lifter, variable_key
 from padconv.converters.registry import from_tflite
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import Graph, Tensor
+from padconv.schemas.graph import Graph, Shape, Tensor
 from padconv.schemas.model import State
 
 
@@ -23,21 +23,21 @@ def lift_call_once(b: Lifter, *, init_graph: Graph) -> list[Tensor]:
     return []
 
 
-def _current(b: Lifter, key: str, like: Tensor) -> Tensor:
+def _current(b: Lifter, key: str, shape: Shape, declared: Tensor) -> Tensor:
     if key in b.state_inputs or (key in b.variables and key not in b.assigned):
         return b.variables[key]
     if b.depth:
         raise UnsupportedError("a variable that changes is first used inside IF or WHILE")
-    start = b.variables.get(key) or b.requantize(b.full(dims.fixed_shape(like.shape), 0, like.dtype), like.quant)
+    start = b.requantize(b.variables.get(key) or b.full(dims.fixed_shape(shape), 0, declared.dtype), declared.quant)
     if start.data is None:
         raise UnsupportedError(f"variable '{key}' does not start from a constant")
-    tensor = Tensor(start.dtype, start.shape, f"{key}:in", quant=start.quant or like.quant)
+    tensor = Tensor(start.dtype, start.shape, f"{key}:in", quant=start.quant)
     b.state_inputs[key] = tensor, State(tensor.name, f"{key}:out", start.data)
     b.variables[key] = tensor
     return tensor
 
 
-from_tflite("READ_VARIABLE")(lambda b, handle: _current(b, handle.name, b.declared))
+from_tflite("READ_VARIABLE")(lambda b, handle: _current(b, handle.name, b.declared.shape, b.declared))
 
 
 @from_tflite("ASSIGN_VARIABLE")
@@ -45,7 +45,7 @@ def lift_assign(b: Lifter, handle: Tensor, value: Tensor) -> list[Tensor]:
     if not b.initialising:
         if b.depth:
             raise UnsupportedError("a variable is assigned inside IF or WHILE")
-        if _current(b, handle.name, value).shape != value.shape:
+        if _current(b, handle.name, value.shape, b.source.inputs[1]).shape != value.shape:
             raise UnsupportedError(f"variable '{handle.name}' changes its shape")
     b.variables[handle.name] = value
     return []

@@ -1,0 +1,51 @@
+"""What happens to an ONNX model that cannot be converted as it stands."""
+
+import numpy as np
+import pytest
+from support.rows import Fixed, graph, i64, sizes
+from support.running import check, convert, data, operators
+
+from padconv import UnsupportedError
+
+X = data(2, 3)
+
+
+def test_an_operator_that_needs_a_fixed_size_names_the_input_and_the_flag(tmp_path):
+    source = graph("y = Squeeze(x)", x=sizes((2, 1, 3), (4, 1, 3))).write(tmp_path)
+    with pytest.raises(UnsupportedError, match=r"Squeeze.*needs a fixed size.*--input-shape x:N,1,3"):
+        convert(source)
+    check(source, data(4, 1, 3), input_shapes={"x": [4, 1, 3]})
+
+
+def test_pinned_shapes_fold_all_size_arithmetic_away(tmp_path):
+    nodes = "s = Shape(x) n = Gather(s, last) t = Concat<axis=0>(n, rest) y = Reshape(x, t)"
+    source = graph(nodes, x=sizes((2, 3, 5), (4, 3, 2)), last=Fixed(i64([-1])), rest=Fixed(i64([-1]))).write(tmp_path)
+    assert operators(check(source, data(2, 3, 5), input_shapes={"x": [2, 3, 5]})) == ["RESHAPE"]
+
+
+def test_every_blocker_is_listed_at_once(tmp_path):
+    nodes = """a = RandomNormalLike(x) b = RandomNormalLike(a) d = Det(b) s = Squeeze(x)
+        y = If(c) <then_branch = t () => (p) { p = RandomUniformLike(d) }, else_branch = e () => (q) { q = Neg(d) }>"""
+    source = graph(nodes, outputs="y s", x=sizes((2, 3, 3), (4, 3, 3)), c=np.True_).write(tmp_path)
+    with pytest.raises(UnsupportedError) as caught:
+        convert(source)
+    found = {(blocker.operator, blocker.count, blocker.node) for blocker in caught.value.blockers}
+    assert found == {("RandomNormalLike", 2, "a"), ("Det", 1, "d"), ("Squeeze", 1, "s"), ("RandomUniformLike", 1, "p")}
+
+
+def test_outputs_cut_off_a_blocker(tmp_path):
+    source = graph("a = Relu(x) y = RandomNormalLike(a)", x=X).write(tmp_path)
+    check(source, X, want=[np.maximum(X, 0)], outputs=["a"])
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (graph("y = ReduceSum(x, a)", x=X, a=i64([1])), "'a' is computed at run time"),
+        (graph("y = Dropout(x, r, t)", x=X, r=Fixed(np.float32(0.5)), t=Fixed(True)), "random in training mode"),
+        (graph("y = Cast<to=8>(x)", x=X), "cannot cast"),
+    ],
+)
+def test_refusal_says_why(row, reason, tmp_path):
+    with pytest.raises(UnsupportedError, match=reason):
+        convert(row.write(tmp_path))
