@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from padconv.formats.source import Source, naming
 from padconv.formats.staging import check_writable, staged, write_model, writing
 from padconv.schemas.errors import InvalidInputError, MismatchError
@@ -108,7 +110,7 @@ def convert_file(
         # Started first, the child loads the runtimes while this process converts.
         child = stack.enter_context(Child(progress)) if check else None
         draft = stack.enter_context(staged(target))
-        with _without_collector():
+        with _without_collector(), np.errstate(all="ignore"):
             conversion, origin = _write(source, target, draft, options, progress)
         if child and check:
             check = replace(check, input_shapes=options.input_shapes, signature=options.signature)

@@ -51,7 +51,7 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
     yield f"operators ({sum(found['operators'].values())}):"
     yield from _wrapped([f"{op}\0x{count}" for op, count in found["operators"].items()])
     yield f"pads ({len(found['pads'])}):"
-    yield from (f"  {pad['operator']} '{pad['node']}': {pad['description']}" for pad in found["pads"])
+    yield from (f"  {pad['operator']}: {pad['description']} at '{pad['node']}'" for pad in found["pads"])
     yield "blockers:" if found["blockers"] else "blockers: none"
     for blocker in found["blockers"]:
         where = blocker["operator"] and "{operator} x{count} (node '{node}'): ".format(**blocker)

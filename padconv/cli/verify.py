@@ -50,6 +50,7 @@ def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dic
 @click.pass_obj
 def verify(
     settings: flags.Settings,
+    /,
     a: Path,
     b: Path | None,
     member: str | None,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from padconv.schemas.report import Conversion, Match, Operator, Output, Report
 
+_MOVES: dict[tuple[int, ...], str] = {(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}
 _SHOWN = 6  # outputs, or operators of a segment, before the rest are counted
 
 
@@ -33,7 +34,7 @@ def listing(operators: Sequence[Operator]) -> str:
 def pairing(match: Match) -> str:
     how = [f"by {match.by}"]
     if match.transpose:
-        how.append({(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}.get(match.transpose, "transposed"))
+        how.append(_MOVES.get(match.transpose, "transposed"))
     if match.rescaled:
         how.append("as real values")
     return f"'{match.a}' with '{match.b}' ({', '.join(how)})"

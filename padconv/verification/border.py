@@ -23,8 +23,8 @@ def peel(bad: Array, reach: Mapping[int, int]) -> Depths | None:
                 density = np.cumsum(line[: max(room, 0)]) / np.arange(1, max(room, 0) + 1)
                 if density.size and density.max() > best[0]:
                     best = float(density.max()), axis, end, len(density) - int(density[::-1].argmax())
-        density, axis, end, depth = best  # type: ignore[assignment]
-        if not density:
+        densest, axis, end, depth = best
+        if not densest:
             return None
         depths[axis][end] += depth
         rest = rest[(slice(None),) * axis + (slice(None, -depth) if end else slice(depth, None),)]
@@ -33,7 +33,7 @@ def peel(bad: Array, reach: Mapping[int, int]) -> Depths | None:
 
 def sides(depths: Depths, rows: int | None) -> dict[str, int]:
     """`rows` is the axis of an image's rows, where the tensor is one."""
-    found = {}
+    found: dict[str, int] = {}
     for axis, pair in enumerate(depths):
         names = ("top", "bottom") if axis == rows else ("left", "right") if axis - 1 == rows else None
         found |= {name: n for name, n in zip(names or (f"start of axis {axis}", f"end of axis {axis}"), pair) if n}

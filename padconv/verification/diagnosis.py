@@ -134,8 +134,8 @@ def diagnose(pair: Pair, finding: Finding) -> tuple[Fault, int | None]:
         principal(nodes, pads if blamed else None) for nodes, pads in ((check.a_nodes, ours), (check.b_nodes, theirs))
     )
     fault = Fault(
-        a and _operator(a, ours),
-        b and _operator(b, theirs),
+        _operator(a, ours) if a else None,
+        _operator(b, theirs) if b else None,
         link.a.name,
         link.b.name,
         [_operator(node, ours) for node in check.a_nodes],

@@ -13,15 +13,16 @@ from padconv.verification import kinds
 _DATA_OF_INDEX = {"Gather": 1, "GatherElements": 1, "GatherND": 1, "GATHER": 1, "GATHER_ND": 1, "EMBEDDING_LOOKUP": 0}
 _DATA_OF_INDEX |= dict.fromkeys(["ScatterND", "ScatterElements", "Scatter"], 1)
 # From this position on, an operator's inputs are sizes, counts or axes, where a large value asks for a large result.
-_FIRST_SIZE = dict.fromkeys(
-    ["Range", "RANGE", "ConstantOfShape", "FILL", "Loop", "WHILE", "SCATTER_ND", "SPARSE_TO_DENSE"], 0
-)
+_FIRST_SIZE = dict.fromkeys(kinds.names("Range ConstantOfShape Loop RANGE FILL WHILE SCATTER_ND SPARSE_TO_DENSE"), 0)
 _FIRST_SIZE |= dict.fromkeys(
-    ["Reshape", "Expand", "Tile", "Slice", "Split", "TopK", "Resize", "OneHot", "Squeeze", "Unsqueeze", "CumSum", "Pow",
-     "BitShift", "ReverseSequence", "LSTM", "GRU", "RNN", "NonMaxSuppression", "RESHAPE", "BROADCAST_TO", "TILE", "SLICE",
-     "STRIDED_SLICE", "TOPK_V2", "POW", "RIGHT_SHIFT", "REVERSE_SEQUENCE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"],
+    kinds.RESIZES
+    | kinds.names(
+        "Reshape Expand Tile Slice Split TopK OneHot Pow BitShift ReverseSequence LSTM GRU RNN NonMaxSuppression "
+        "RESHAPE BROADCAST_TO TILE SLICE STRIDED_SLICE TOPK_V2 POW RIGHT_SHIFT REVERSE_SEQUENCE"
+    ),
     1,
-)  # fmt: skip
+)
+_AXES = {"Pad": 3, "Slice": 3} | dict.fromkeys(["Squeeze", "Unsqueeze", "CumSum", "SUM", "MEAN", "CUMSUM"], 1)
 _DIVIDERS = ("Div", "Mod", "DIV", "FLOOR_DIV", "FLOOR_MOD")
 _SMALL_TABLE = 2  # rows that a table is taken to have, where its size is unknown
 
@@ -31,6 +32,7 @@ class Domain:
     low: int
     high: int
     compared: Sequence[int] = ()  # constants that the model tests the input against
+    distinct: bool = False  # as axes are, and the places that a scatter writes to
 
     def narrow(self, low: int, high: int) -> None:
         self.low = min(max(self.low, low), self.high)
@@ -46,10 +48,13 @@ def domain_of(tensor: Tensor, graph: Graph, users: dict[Tensor, list[Node]]) -> 
             for position in (i for i, t in enumerate(node.inputs) if t is value):
                 if _DATA_OF_INDEX.get(node.op) == position:
                     domain.narrow(0, _rows(node, node.inputs[0 if position else 1]) - 1)
-                    indexes = True
+                    indexes, domain.distinct = True, domain.distinct or node.op in ("ScatterElements", "Scatter")
+                elif position == _AXES.get(node.op, 1 if node.op.startswith(("Reduce", "REDUCE")) else None):
+                    domain.narrow(0, 0)
+                    domain.distinct = True
                 elif node.op in kinds.PADS and position == 1:
                     domain.narrow(0, 2)
-                elif position >= _FIRST_SIZE.get(node.op, 1 if node.op.startswith("Reduce") else 99):
+                elif position >= _FIRST_SIZE.get(node.op, len(node.inputs)):
                     domain.narrow(1, 3)
                 elif node.op in _DIVIDERS and position == 1:
                     domain.narrow(1, 9)
@@ -78,6 +83,6 @@ def _rows(node: Node, table: Tensor) -> int:
         table = table.producer.inputs[0]
     sizes = [n if isinstance(n, int) else _SMALL_TABLE for n in table.shape] or [_SMALL_TABLE]
     if "ND" not in node.op:
-        return sizes[node.attrs.get("axis", 0) % len(sizes)]
+        return sizes[int(node.attrs.get("axis", 0)) % len(sizes)]
     depth = node.inputs[1].shape[-1] if node.inputs[1].rank else None
     return min(sizes[: depth + node.attrs.get("batch_dims", 0)] if isinstance(depth, int) and depth else sizes)

@@ -17,6 +17,7 @@ from padconv.verification.side import Side, Values
 from padconv.verification.tolerances import output_tolerance
 from padconv.verification.trials import Trial
 
+_FAINT = 1000
 _NUDGE = 2**-21  # a few units in float32's last place
 
 
@@ -47,8 +48,9 @@ class Ends:
         found = []
         for link in self.links:
             worst = self.worst(link)[0]
-            figures = worst.error, worst.allowed, worst.largest, self.pair.step(link), self.spread.get(link)
-            found.append(Output(*asdict(self.pair.match(link)).values(), *figures))
+            figures = {"error": worst.error, "allowed": worst.allowed, "largest": worst.largest}
+            spread, step = self.spread.get(link), self.pair.step(link)
+            found.append(Output(**asdict(self.pair.match(link)), **figures, step=step, spread=spread))
         return found
 
     def otherwise(self, side: Side) -> list[Values]:
@@ -100,6 +102,11 @@ class Ends:
             ):
                 found.append(link)
         return found
+
+    def faint(self) -> bool:
+        """Whether an output stays so near zero that the absolute tolerance would hide a fault."""
+        floats = (k for k in self.links if k.a in self.pair.a.varying and self.tolerances[k].rtol)
+        return any(max(g.largest for g in self.gaps[link]) < _FAINT * self.tolerances[link].atol for link in floats)
 
     def without_numbers(self) -> list[Link]:
         """Outputs that were NaN or infinite throughout."""

@@ -15,10 +15,11 @@ from padconv.verification.links import Link, Pair
 from padconv.verification.side import Values
 
 Shapes = dict[Tensor, tuple[int, ...]]
-MOST_ELEMENTS = 2**28
+_MOST_ELEMENTS, _MOST_GUESSED = 2**28, 2**23
 # Tried in turn when a model refuses the integers that its operators seemed to allow.
 INTEGER_RANGES: Sequence[tuple[int, int] | None] = (None, (0, 1), (1, 1), (0, 0))
 _LENGTHS = (64, 256, 512, 2048, 16000, 8, 3, 1)
+_WIDE_BATCH = 6  # for a first axis that is no batch
 _AMPLITUDES = (1, 1, 4)  # the last reaches a ReLU6's ceiling and the tails of other activations
 
 
@@ -61,9 +62,11 @@ class Sizing:
 
 
 def sizings() -> Iterator[Sizing]:
-    for length in _LENGTHS:
-        for where in ("any axis", "the last axis", "every axis"):
-            yield Sizing(1, length, length + min(length // 2, 32), where)
+    """The likeliest first. Those that leave an image one row high come last."""
+    yield from (Sizing(1, 64, other, "any axis") for other in (96, 48, 32))
+    yield Sizing(_WIDE_BATCH, 16, 24, "any axis")
+    for where in ("any axis", "every axis", "the last axis"):
+        yield from (Sizing(1, length, length + min(length // 2, 32), where) for length in _LENGTHS)
 
 
 def declared_shapes(links: Sequence[Link]) -> dict[Tensor, Sequence[Dim]]:
@@ -77,8 +80,9 @@ def declared_shapes(links: Sequence[Link]) -> dict[Tensor, Sequence[Dim]]:
     return found
 
 
-def too_large(shapes: Shapes) -> bool:
-    return sum(math.prod(shape) for shape in shapes.values()) > MOST_ELEMENTS
+def too_large(shapes: Shapes, declared: Mapping[Tensor, Sequence[Dim]]) -> bool:
+    fixed = sum(math.prod(n for n in shape if isinstance(n, int)) for shape in declared.values())
+    return sum(math.prod(shape) for shape in shapes.values()) > min(max(_MOST_GUESSED, 4 * fixed), _MOST_ELEMENTS)
 
 
 class Generator:
@@ -109,6 +113,9 @@ class Generator:
             low, high = integers or (domain.low, domain.high)
             if domain.compared and integers is None and number % 2 == 0:
                 return np.asarray(rng.choice(domain.compared, shape), dtype)
+            if domain.distinct and integers is None:
+                count = math.prod(shape)
+                return np.asarray(low + rng.permutation(max(high - low + 1, count))[:count], dtype).reshape(shape)
             values = np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
             if "mask" in link.a.name.lower() and values.ndim and not integers:
                 values[..., : (shape[-1] * 3 + 3) // 4] = (
@@ -123,7 +130,7 @@ class Generator:
         if grid is not None:  # values that B's grid holds exactly, so that both models get the same
             bounds = np.iinfo(grid.dtype)
             return grid.real(np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)))).astype(dtype)
-        return np.asarray(0.525 + 0.475 * unit if positive else unit * _AMPLITUDES[number % 3]).astype(dtype)
+        return np.asarray(1.025 + 0.975 * unit if positive else unit * _AMPLITUDES[number % 3]).astype(dtype)
 
 
 def _noise(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -25,13 +25,13 @@ from padconv.verification.links import Link, Pair
 from padconv.verification.repro import save_repro
 from padconv.verification.runtimes import RunError, check_onnx
 from padconv.verification.side import Side
-from padconv.verification.stepwise import Finding, Stepper
-from padconv.verification.tolerances import is_explicit
+from padconv.verification.stepwise import Check, Finding, Stepper
+from padconv.verification.tolerances import is_explicit, is_plain_rounding
 from padconv.verification.trials import Refusal, Trial, Trials
 from padconv.verification.wiring import connect
 
 _AMPLIFIED = 50  # times the drift that rounding alone causes in A
-_PLAINLY_ROUNDING = 0.1  # of an operator's tolerance
+_OPTIMISER_STEPS = 4
 _HEAT_MAPS = 4
 
 
@@ -130,7 +130,7 @@ class _Judge:
         if not coarse and (agree or explicit):
             self._conclude_end_to_end(ends, agree)
         constant, empty = ends.constant(), ends.without_numbers()
-        for link in constant:
+        for link in (link for link in constant if link not in empty):
             report.warnings.append(
                 f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
             )
@@ -138,10 +138,8 @@ class _Judge:
         report.outputs = ends.results()
         if excused:
             self.conclude("verified", excused)
-        elif coarse or not agree or constant or self.options.detail:
-            self._step_through(
-                pair, ends, agree, coarse, decisive=not explicit and (coarse or not agree or bool(constant))
-            )
+        elif (doubtful := coarse or not agree or bool(constant) or ends.faint()) or self.options.detail:
+            self._step_through(pair, ends, agree, coarse, decisive=doubtful and not explicit)
         if empty and report.ok:
             self.conclude("unverified", f"output '{empty[0].a.name}' is NaN or infinite throughout; pass --inputs")
         for link in sorted(ends.links, key=lambda k: -ends.worst(k)[0].excess)[: _HEAT_MAPS * self.options.detail]:
@@ -200,7 +198,9 @@ class _Judge:
         for link, moved in drift.items():
             worst, step = ends.worst(link)[0], ends.pair.step(link)
             usual = max(worst.error, ends.spread.get(link, 0) if side is ends.pair.b else 0)
-            if moved > (2 * usual + 8 * step if step else 10 * max(usual, worst.allowed)) and math.isfinite(usual):
+            if moved > (usual + _OPTIMISER_STEPS * step if step else 10 * max(usual, worst.allowed)) and math.isfinite(
+                usual
+            ):
                 self.report.warnings.append(
                     f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "
                     f"{amount(moved, step)}; the verdict holds with it off"
@@ -242,18 +242,20 @@ class _Judge:
                 f"{counted(len(checks), 'tensor')} on {counted(report.samples, 'sample')}",
             )
             figure = f"largest error {amount(worst.gap.error, step)} ({amount(worst.gap.allowed, step)} allowed)"
-            if coarse or self._is_rounding(ends, worst.gap.excess):
+            if coarse or self._is_rounding(ends, checks):
                 self.conclude("verified", f"operator by operator, {figure}, over {count}")
             else:
                 nearest = step_of_check(pair, worst).operator
                 self._conclude_end_to_end(ends, agree, f"; no one operator is past its limit, and {nearest} is nearest")
 
-    def _is_rounding(self, ends: Ends, excess: float) -> bool:
+    def _is_rounding(self, ends: Ends, checks: Sequence[Check]) -> bool:
         """Every operator agrees. That excuses the outputs if A is as touchy by itself, or no operator comes close."""
         nudged = ends.sensitivity()
         failing = {link: ends.worst(link)[0] for link in ends.links if not ends.worst(link)[0].passed}
         own = {link: max(nudged.get(link, 0), ends.spread.get(link, 0)) for link in failing}
-        if excess > _PLAINLY_ROUNDING and any(gap.error > _AMPLIFIED * own[link] for link, gap in failing.items()):
+        if not all(is_plain_rounding(check.gap, check.a_nodes) for check in checks) and any(
+            gap.error > _AMPLIFIED * own[link] for link, gap in failing.items()
+        ):
             return False
         self.report.warnings += [
             f"output '{link.a.name}' differs by {amount(gap.error, None)} (largest value {gap.largest:.3g}) because "

@@ -5,37 +5,37 @@ from __future__ import annotations
 from padconv.schemas.graph import Graph, Node, Tensor
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-QUANTIZERS = _names("QuantizeLinear com.microsoft.QuantizeLinear QUANTIZE")
-DEQUANTIZERS = _names("DequantizeLinear com.microsoft.DequantizeLinear DEQUANTIZE")
-PADS = _names("Pad PAD PADV2 MIRROR_PAD")
+QUANTIZERS = names("QuantizeLinear com.microsoft.QuantizeLinear QUANTIZE")
+DEQUANTIZERS = names("DequantizeLinear com.microsoft.DequantizeLinear DEQUANTIZE")
+PADS = names("Pad PAD PADV2 MIRROR_PAD")
 # These change how values are laid out or stored, and nothing else.
-PLUMBING = QUANTIZERS | DEQUANTIZERS | _names(
+PLUMBING = QUANTIZERS | DEQUANTIZERS | names(
     "Transpose Reshape Squeeze Unsqueeze Flatten Identity Cast TRANSPOSE RESHAPE SQUEEZE EXPAND_DIMS CAST"
 )  # fmt: skip
-CLIPS = _names("Relu Clip RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1")
+CLIPS = names("Relu Clip RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1")
 # Each value of the result is one of the input's, or a fill.
-COPIES = PLUMBING | PADS | _names(
+COPIES = PLUMBING | PADS | names(
     "Concat Slice Split Gather Tile Expand MaxPool DepthToSpace SpaceToDepth CONCATENATION SLICE STRIDED_SLICE SPLIT "
     "SPLIT_V GATHER TILE BROADCAST_TO REVERSE_V2 PACK UNPACK MAX_POOL_2D DEPTH_TO_SPACE SPACE_TO_DEPTH"
 )  # fmt: skip
-WEIGHTED = _names(
+WEIGHTED = names(
     "Conv ConvTranspose Gemm MatMul QLinearConv QLinearMatMul ConvInteger MatMulInteger LSTM GRU RNN CONV_2D CONV_3D "
     "DEPTHWISE_CONV_2D TRANSPOSE_CONV CONV_3D_TRANSPOSE FULLY_CONNECTED BATCH_MATMUL LSTM UNIDIRECTIONAL_SEQUENCE_LSTM "
     "BIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN SVDF "
     "CUSTOM:Convolution2DTransposeBias"
 )
-RESIZES = _names("Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
-SHAPE_READERS = _names("Shape Size SHAPE RANK")
+RESIZES = names("Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
+SHAPE_READERS = names("Shape Size SHAPE RANK")
 DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 # How many results these give depends on the values that they get.
-SELECTORS = _names(
+SELECTORS = names(
     "NonZero NonMaxSuppression Unique Compress WHERE UNIQUE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5"
 )
-RESOURCE_READERS = _names("READ_VARIABLE")
+RESOURCE_READERS = names("READ_VARIABLE")
 
 
 def data_input(node: Node) -> Tensor:

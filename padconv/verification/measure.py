@@ -35,45 +35,48 @@ class Gap:
 
 
 def _floats(x: Array) -> Array:
-    if x.dtype.kind != "f" or x.dtype.itemsize < 4:
-        return x.astype(np.float64 if x.dtype.kind in "iu" else np.float32)
-    # Kernels disagree on whether the largest float stands for infinity, as in a window of -inf.
-    edge = np.abs(x) == np.finfo(x.dtype).max
-    return np.where(edge, np.copysign(np.inf, x), x) if edge.any() else x
+    wide = x.dtype.kind == "f" and x.itemsize >= 4
+    return x if wide else x.astype(np.float64 if x.dtype.kind in "iu" else np.float32)
+
+
+def _saturated(x: Array) -> Array:
+    """Kernels disagree on whether the largest float stands for infinity, as in a window of -inf."""
+    return np.where(np.abs(x) == np.finfo(x.dtype).max, np.copysign(np.inf, x), x)
 
 
 def errors(want: Array, got: Array) -> Array:
     """The error of each element. NaN or infinity equals only itself, and is infinitely far from all else."""
     with np.errstate(all="ignore"):
         a, b = _floats(want), _floats(got)
-        found = np.asarray(np.abs(a - b))
+        found = np.asarray(a - b, order="C")
+        np.abs(found, out=found)
         if want.dtype.kind in "iu" and got.dtype.kind in "iu":
             return np.asarray(np.maximum(found, want != got))  # float64 cannot tell large integers apart
-        if not np.isfinite(found).all():
-            same = (a == b) | (np.isnan(a) & np.isnan(b))
-            return np.where(same, 0, np.where(np.isnan(found), np.inf, found))
-        return found
+        if np.isfinite(found.max(initial=0)):
+            return found
+        same = (_saturated(a) == _saturated(b)) | (np.isnan(a) & np.isnan(b))
+        return np.where(same, 0, np.where(np.isnan(found), np.inf, found))
 
 
 def _sizes(x: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(_floats(x)), nan=0, posinf=0))
+    """Magnitudes, with zero for what is no number."""
+    sizes = np.asarray(np.abs(x if x.dtype.kind == "f" and x.itemsize >= 4 else _floats(x)))
+    top = np.finfo(sizes.dtype).max
+    return sizes if sizes.max(initial=0) < top else np.where(sizes < top, sizes, 0)
 
 
-def allowance(want: Array, tolerance: Tolerance) -> Array:
+def _allowance(sizes: Array, tolerance: Tolerance) -> Array:
     """What each element may differ by; one number if it is the same for all."""
-    if not tolerance.rtol:
-        return np.asarray(tolerance.atol)
-    sizes = _sizes(want)
-    scale = largest = float(sizes.max(initial=0))
-    if tolerance.guarded:
-        some = sizes.reshape(-1)[:: max(sizes.size // 4096, 1) | 1]
+    scale = largest = float(sizes.max(initial=0)) if tolerance.rtol else 0
+    if tolerance.guarded and largest > 1:
+        some = sizes.flat[:: max(sizes.size // 1024, 1) | 1]
         some = np.sort(some[some > 0])
-        scale = min(largest, _OUTLIER * float(some[len(some) // 2])) if some.size else largest
+        scale = min(largest, max(_OUTLIER * float(some[len(some) // 2]), 1)) if some.size else largest
     return np.asarray(tolerance.atol + tolerance.rtol * (scale if scale == largest else np.maximum(sizes, scale)))
 
 
 def excesses(want: Array, got: Array, tolerance: Tolerance) -> Array:
-    return _ratio(errors(want, got), allowance(want, tolerance))
+    return _ratio(errors(want, got), _allowance(_sizes(want), tolerance))
 
 
 def _ratio(error: Array, allowed: Array) -> Array:
@@ -82,16 +85,14 @@ def _ratio(error: Array, allowed: Array) -> Array:
 
 
 def gap(want: Array, got: Array, tolerance: Tolerance) -> Gap:
-    largest = float(_sizes(want).max(initial=0))
+    sizes = _sizes(want)
+    largest = float(sizes.max(initial=0))
     if want.shape != got.shape:
         return Gap(math.inf, math.inf, 0, largest, f"the shapes differ, {list(want.shape)} and {list(got.shape)}")
     if want.size == 0:
         return Gap(0, 0, tolerance.atol, 0)
-    error, allowed = errors(want, got), allowance(want, tolerance)
-    ratio = _ratio(error, allowed)
-    worst = int(ratio.argmax())
-    at = float(allowed.flat[worst if allowed.ndim else 0])
-    problem = ""
-    if np.isinf(error.flat[worst]):
-        problem = f"A has {want.flat[worst]:.6g} where B has {got.flat[worst]:.6g}"
-    return Gap(float(error.flat[worst]), float(ratio.flat[worst]), at, largest, problem)
+    found, allowance = errors(want, got), _allowance(sizes, tolerance)
+    worst = int((_ratio(found, allowance) if allowance.ndim else found).argmax())
+    error, allowed = float(found.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
+    problem = f"A has {want.flat[worst]:.6g} where B has {got.flat[worst]:.6g}" if math.isinf(error) else ""
+    return Gap(error, error / allowed if allowed else math.inf if error else 0, allowed, largest, problem)

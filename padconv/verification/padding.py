@@ -76,7 +76,9 @@ def _onnx_pad(node: Node, shape: Sequence[Dim] | None, grid: Quantization | None
         pads = node.inputs[1].ints()
     if pads is None:
         return PadSpec.from_onnx([None] * 2 * len(shape or ()), mode, fill)
-    return PadSpec.from_onnx(pads, mode, fill, rank=shape and len(shape), axes=None if axes is ABSENT else axes.ints())
+    return PadSpec.from_onnx(
+        pads, mode, fill, rank=len(shape) if shape else None, axes=None if axes is ABSENT else axes.ints()
+    )
 
 
 def _kernel(weights: Tensor) -> tuple[Any, ...]:

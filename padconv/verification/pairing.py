@@ -17,12 +17,13 @@ from padconv.verification.links import Link, Pair, Perm, layouts, plain_name, sq
 from padconv.verification.side import Side, Values
 
 NEAR = 0.6  # unrelated tensors are about 1.4 apart
-_NEIGHBOURS, _SAMPLED = 8, 256
+_NEIGHBOURS, _SAMPLED = 6, 256
+_HUGE = 1e15
 
 
 def _finite(x: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.clip(np.nan_to_num(x.astype(np.float32, copy=False)), -1e15, 1e15))
+    x = x.astype(np.float64)
+    return x if np.abs(x).max(initial=0) < _HUGE else np.asarray(np.clip(np.nan_to_num(x), -_HUGE, _HUGE))
 
 
 def _fingerprint(side: Side, tensor: Tensor, value: Array) -> Array:
@@ -54,9 +55,10 @@ def distance(want: Array, got: Array, step: float = 0) -> float:
     """The typical error, as a share of how much the values vary."""
     if want.shape != got.shape or not want.size:
         return 0 if want.shape == got.shape else math.inf
-    a, b = _finite(want).astype(np.float64), _finite(got)
-    variation = float(a.std() + 1e-3 * np.abs(a).mean() + step + 1e-30)
-    return math.sqrt(float(np.mean((a - b) ** 2))) / variation
+    a = _finite(want).reshape(-1)
+    error, mean, square = a - _finite(got).reshape(-1), float(a.sum()) / a.size, float(a @ a) / a.size
+    variation = math.sqrt(max(square - mean**2, 0)) + 1e-3 * math.sqrt(square) + step + 1e-30
+    return math.sqrt(float(error @ error) / a.size) / variation
 
 
 class Pairing:
@@ -90,14 +92,15 @@ class Pairing:
                 want = self.pair.a.real(other, ours.transpose(perm or range(ours.ndim)).flat[picks])
                 yield distance(want, got, self.pair.step(link) or 0), link
 
-    def partner(self, tensor: Tensor, value: Array, refuted: Collection[Tensor]) -> Link | None:
+    def partner(self, tensor: Tensor, value: Array, refuted: Collection[Tensor], by_name: bool) -> Link | None:
+        """With `by_name`, a tensor that is like none is given its namesake: it may be the one that is wrong."""
         namesake = self.by_name.get(plain_name(tensor.name))
         if namesake is not None and self.values[namesake].size != value.size:
             namesake = None
         options = [option for option in self._options(tensor, value, namesake) if option[1].a not in refuted]
         nearest = min((apart for apart, _ in options), default=math.inf)
         if nearest >= NEAR:
-            return min((o for o in options if o[1].by == "name"), key=lambda o: o[0], default=(0, None))[1]
+            return min((o for o in options if by_name and o[1].by == "name"), key=lambda o: o[0], default=(0, None))[1]
         # A few values cannot tell a tensor from the same one after a clip, so near ties are compared in full.
         close = [link for apart, link in options if apart <= nearest * 1.5 + 1e-6]
         return close[0] if len(close) == 1 else min(close[:6], key=lambda link: self._full_distance(link, value))

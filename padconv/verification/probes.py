@@ -20,7 +20,10 @@ class Probe:
         self.copy: tuple[frozenset[Tensor], dict[Tensor, Tensor], Graph] | None = None
 
     def _comparable(self) -> list[Tensor]:
-        """The inner tensors worth comparing. In ONNX, a quantised one stands for the floats on either side of it."""
+        """The inner tensors worth comparing. A clip counts as part of the operator before it, as in TFLite.
+
+        In ONNX, a quantised tensor stands for the floats on either side of it.
+        """
         users, found, unsized = self.graph.users(), [], set[Tensor]()
         for node in self.graph.needed(self.graph.outputs):
             if node.op in kinds.SELECTORS or not unsized.isdisjoint(node.reads()):
@@ -29,7 +32,8 @@ class Probe:
             for tensor in node.outputs:
                 readers = [reader.op for reader in users.get(tensor, ())]
                 shadow = node.op in kinds.DEQUANTIZERS or (bool(readers) and set(readers) <= kinds.QUANTIZERS)
-                if tensor in self.side.varying and tensor is not ABSENT and readers:
+                unclipped = set(readers) <= kinds.CLIPS and node.op not in kinds.PADS
+                if tensor in self.side.varying and tensor is not ABSENT and not unclipped:
                     numeric = not self.side.lite or tensor.dtype.kind == "f"
                     if numeric and (self.side.lite or not shadow or tensor in self.side.grids):
                         found.append(tensor)

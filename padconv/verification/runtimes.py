@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -68,7 +69,7 @@ class LiteSession:
         with _refusing(LoadError):
             interpreter, resolvers = _interpreter_types(runtime)
             resolver = resolvers.AUTO if kernels == "default" else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            self.open = lambda: interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
+            self.open = partial(interpreter, str(path), num_threads=1, experimental_op_resolver_type=resolver)
             self.lite = self.unused = self.open()
             self.inputs = self.lite.get_input_details()
             self.outputs = [port["index"] for port in self.lite.get_output_details()]

@@ -64,7 +64,7 @@ class Stepper:
             self.shapes, self.free = trials[0].shapes, self.b.run(self.feeds)[-1]
             self._require_same(self.pair.b, self.free, trials[-1].b)
             self.links = {u: k for u, k in self.links.items() if self.ours[-1][k.a].size == self.free[u].size}
-            self._pair_up(self.b.tensors if not self.links else [], len(trials) - 1, self.free)
+            self._pair_up(self.b.tensors if not self.links else [], len(trials) - 1, self.free, by_name=False)
         checks, theirs, failed = self._settle()
         for check in checks.values():
             if check.link.b not in self.worst or check.gap.excess > self.worst[check.link.b].gap.excess:
@@ -82,7 +82,7 @@ class Stepper:
             if not gap(value, traced[tensor], Tolerance(RTOL, ATOL, guarded=False)).passed:
                 raise RunError(f"{side} gives other results when its inner tensors are read")
 
-    def _pair_up(self, tensors: Sequence[Tensor], sample: int, theirs: Values) -> bool:
+    def _pair_up(self, tensors: Sequence[Tensor], sample: int, theirs: Values, by_name: bool) -> bool:
         """Give each tensor its nearest partner, and say whether any is new."""
         ours, changed = self.ours[sample], False
         if sample not in self.pairings:
@@ -90,7 +90,7 @@ class Stepper:
             self.pairings[sample] = Pairing(self.pair, [t for t in usable if self.a.holds_values(t, ours[t])], ours)
         for tensor in tensors:
             if tensor not in self.outputs and self.b.holds_values(tensor, theirs.get(tensor)):
-                link = self.pairings[sample].partner(tensor, theirs[tensor], self.refuted.get(tensor, ()))
+                link = self.pairings[sample].partner(tensor, theirs[tensor], self.refuted.get(tensor, ()), by_name)
                 old = self.links.get(tensor)
                 if link is not None and (old is None or (old.a, old.perm) != (link.a, link.perm)):
                     self.links[tensor], changed = link, True
@@ -147,8 +147,8 @@ class Stepper:
         for _ in range(_ROUNDS):
             checks, theirs = self._measure()
             failing = [check for check in checks.values() if not check.gap.passed]
-            reached = {t for check in failing for node in check.b_nodes for t in node.outputs}
-            if proven := {u: link for u, link in suspects.items() if u in reached}:
+            reached = {t: check.link.a for check in failing for node in check.b_nodes for t in node.outputs}
+            if proven := {u: link for u, link in suspects.items() if reached.get(u, link.a) is not link.a}:
                 self.links |= proven
                 guilty |= proven.keys()
                 suspects = {}
@@ -156,11 +156,12 @@ class Stepper:
             suspects = {}
             if not failing:
                 return checks, theirs, None
-            if self._improve([c for c in failing if c.link.b not in guilty], theirs, examined):
-                continue
             failed = {check.link.b for check in failing}
-            agreed = {check.link.a for check in checks.values() if check.gap.passed}
-            for index, check in enumerate(c for c in failing if failed.isdisjoint(c.start) or c is failing[0]):
+            first = [check for check in failing if failed.isdisjoint(check.start)]
+            if self._improve([check for check in first if check.link.b not in guilty], theirs, examined):
+                continue
+            agreed = {check.link.a for check in checks.values() if check.gap.passed and check.a_nodes}
+            for index, check in enumerate(first):
                 u = check.link.b
                 if u in guilty or u in self.outputs or (check.link.a not in agreed and self._surely_a_pair(check)):
                     if index == 0:
@@ -178,7 +179,7 @@ class Stepper:
         for check in failing:
             key = check.link, tuple(check.start)
             tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
-            changed |= key not in examined and self._pair_up(tensors, check.sample, theirs[check.sample])
+            changed |= key not in examined and self._pair_up(tensors, check.sample, theirs[check.sample], by_name=True)
             examined.add(key)
         return changed
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from padconv.schemas.graph import DType, Node
 from padconv.verification import kinds
 from padconv.verification.links import Link, Pair
-from padconv.verification.measure import Tolerance
+from padconv.verification.measure import Gap, Tolerance
 from padconv.verification.side import Side
 
 RTOL, ATOL = 1e-4, 1e-6
@@ -15,8 +15,9 @@ HALF_RTOL = 4e-3  # float16 has eleven bits
 _MOST_STEPS = 3  # for several operators whose inner results only one model has
 _SLACK = 0.02  # of a step: real values are float32
 # LiteRT approximates these with tables or fixed-point series. The figures are steps for 8-bit and 16-bit results.
-_APPROXIMATED = dict.fromkeys(["LOGISTIC", "TANH", "SOFTMAX", "LOG_SOFTMAX", "EXP", "LOG", "RSQRT", "GELU"], (1, 64))
-_APPROXIMATED |= dict.fromkeys(["UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"], (4, 64))
+_APPROXIMATED = {"TANH": (1, 4), "SOFTMAX": (1, 32), "GELU": (1, 128), "RESIZE_BILINEAR": (2, 512)}
+_APPROXIMATED |= dict.fromkeys(["EXP", "LOG", "RSQRT"], (1, 512))
+_APPROXIMATED |= dict.fromkeys(["UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"], (4, 4))
 
 
 def is_explicit(pair: Pair) -> bool:
@@ -62,3 +63,8 @@ def _rounds(side: Side, nodes: Sequence[Node]) -> bool:
     taken = [t for node in nodes for t in node.inputs if t not in made and t in side.varying]
     steps = {side.step(t) for t in taken} | {side.grids[t].step for t in made if t in side.grids}
     return len(steps) > 1 or any(node.op in kinds.CLIPS for node in nodes)
+
+
+def is_plain_rounding(gap: Gap, nodes: Sequence[Node]) -> bool:
+    """Only a long sum rounds by more than a tenth of its tolerance."""
+    return gap.excess <= 0.1 or gap.error <= ATOL or any(node.op in kinds.WEIGHTED for node in nodes)

@@ -115,7 +115,7 @@ class Trials:
     def _sized(self, sizings: Iterable[Sizing], seen: list[Shapes]) -> Iterator[tuple[Sizing, Shapes]]:
         for sizing in sizings:
             shapes = sizing.shapes(self.declared)
-            if shapes not in seen and not generated.too_large(shapes):
+            if shapes not in seen and not generated.too_large(shapes, self.declared):
                 seen = [*seen, shapes]
                 yield sizing, shapes
 
