@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from padconv.converters import core, registry
@@ -24,7 +25,7 @@ KERNEL_TYPES: dict[str, frozenset[str]] = {
     **dict.fromkeys(core.BINARY - core.names("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
     **dict.fromkeys(core.REDUCTIONS | core.names("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS),
     **dict.fromkeys(["Equal", "NotEqual"], _NUMBERS | {"bool"}),
-    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _FLOATS | {"int8", "uint8"}),
     "NonZero": core.names("bool float32 int32 int64"),
     "Where": _NUMBERS | {"uint8"},
     "Pad": _BYTES | core.names("float16 bool uint32 uint64"),
@@ -36,10 +37,9 @@ class Exporter(Target):
     table = registry.to_onnx
     runtime = "ONNX Runtime"
 
-    def __init__(self, context: Context, half: bool, opset: int, qdq_type: str) -> None:
-        super().__init__(context, half)
+    def __init__(self, context: Context, opset: int, qdq_type: str) -> None:
+        super().__init__(context, np.dtype(qdq_type))
         self.opset = opset
-        self.byte = np.dtype(qdq_type)
 
     def need(self, opset: int, what: str) -> None:
         if self.opset < opset:
@@ -48,16 +48,24 @@ class Exporter(Target):
     def kernel_types(self, node: Node) -> frozenset[str] | None:
         return KERNEL_TYPES.get(node.op)
 
-    def storage(self, quant: Quantization, constant: bool) -> Quantization:
-        return quant.stored_as(self.byte)
-
     def runs_quantised(self, node: Node) -> bool:
         """ONNX Runtime finds integer kernels by itself, except for these two, which their handlers see to."""
-        grid = node.output.quant
         if node.op == "Gemm":
-            return grid is not None and node.inputs[0].rank != 2
+            return node.output.quant is not None and node.inputs[0].rank != 2
+        return node.op == "Pad" and self._on_bytes(node)
+
+    def _on_bytes(self, node: Node) -> bool:
+        """Whether a node may work on stored integers. Back ends that want int8 want nothing but QDQ."""
+        grid = node.output.quant
         same = all(t.quant == grid for t in core.data_inputs(node))
-        return node.op == "Pad" and grid is not None and grid.dtype == self.byte == np.uint8 and same
+        return grid is not None and grid.dtype == self.byte == np.uint8 and same
+
+    def in_float(self, node: Node) -> list[Tensor]:
+        grid = node.output.quant
+        if node.op != "Clip" or grid is None or not self._on_bytes(node):
+            return super().in_float(node)
+        low, high = (Tensor.constant(grid.stored(node.attrs[key])) for key in ("low", "high"))
+        return self.emit("Clip", node.inputs[0], low, high, out=node.outputs)
 
     def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, int]]:
         """Never shared between weights: ONNX Runtime rewrites a weight's zero point in place."""
@@ -76,8 +84,6 @@ class Exporter(Target):
                 return Tensor.constant(x.value, name=x.name)
             stored, packed_as = Tensor.constant(x.data, INT32, name=x.name), INT32
         elif x.data is not None and grid.packed and self.opset >= 21:
-            import ml_dtypes
-
             stored, packed_as = Tensor.constant(x.data.astype(ml_dtypes.int4), name=x.name), ml_dtypes.int4
         scale, zero, attrs = self._parameters(grid, packed_as)
         offset = None if grid.dtype.itemsize > 2 else zero
@@ -105,8 +111,8 @@ def needed_opset(graph: Graph) -> int:
     return opset
 
 
-def export(graph: Graph, context: Context, half: bool, opset: int, qdq_type: str) -> Graph:
-    exporter = Exporter(context, half, opset, qdq_type)
+def export(graph: Graph, context: Context, opset: int, qdq_type: str) -> Graph:
+    exporter = Exporter(context, opset, qdq_type)
     result = exporter.main(graph)
     result.outputs = exporter.own_outputs(result.outputs)
     return result

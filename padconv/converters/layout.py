@@ -59,7 +59,7 @@ def move_layout(
             raise InvalidInputError(f"'{name}' is no four-dimensional input or output; those are {images}")
     channels, moved = _channel_axes(graph), {}
     for name, tensor in ends:
-        now, layout = channels.get(tensor, native if name in wanted else None), wanted.get(name, wanted.get(""))
+        now, layout = channels.get(tensor, native if name in wanted else None), wanted.get(name, wanted.get("", ""))
         if (now, layout) in ((1, "nhwc"), (3, "nchw")):
             moved[name] = core.channels_last(4) if now == 1 else core.channels_first(4)
     if not moved:
@@ -67,9 +67,8 @@ def move_layout(
     front, back = Builder(context), Builder(context)
     for index, old in enumerate(graph.inputs):
         if perm := moved.get(old.name):
-            graph.inputs[index] = new = Tensor(
-                old.dtype, tuple(old.shape[axis] for axis in perm), old.name, quant=old.quant
-            )
+            shape = tuple(old.shape[axis] for axis in perm)
+            graph.inputs[index] = new = Tensor(old.dtype, shape, old.name, quant=old.quant)
             old.name = ""
             front.typed("Transpose", [new], [old], perm=core.inverse(perm))
     graph.outputs = [back.transpose(t, moved.get(name, range(t.rank))) for name, t in zip(names, graph.outputs)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,7 +12,6 @@ from padconv.converters import core, registry
 from padconv.converters.builder import Context, Length
 from padconv.converters.target import Target
 from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor
-from padconv.schemas.quantization import Quantization
 
 _NUMBERS = core.names("float32 int32 int64")
 _BYTES = _NUMBERS | {"int8", "uint8"}
@@ -40,9 +40,8 @@ class Lowering(Target):
     table = registry.to_tflite
     runtime = "TFLite"
 
-    def __init__(self, context: Context, half: bool, unsigned: bool) -> None:
-        super().__init__(context, half)
-        self.byte = np.dtype(np.uint8 if unsigned else np.int8)
+    def __init__(self, context: Context, unsigned: bool, fp16: bool) -> None:
+        super().__init__(context, np.dtype(np.uint8 if unsigned else np.int8), rounding=fp16)
         self.narrow: dict[Tensor, Tensor] = {}  # the int32 form of an int64 size or index
 
     def nested(self) -> Self:
@@ -52,18 +51,30 @@ class Lowering(Target):
         return inner
 
     def kernel_types(self, node: Node) -> frozenset[str] | None:
-        return KERNEL_TYPES.get(node.op)
-
-    def storage(self, quant: Quantization, constant: bool) -> Quantization:
-        return quant.stored_as(self.byte)
+        mirrors = node.op == "Pad" and node.attrs["spec"].mode != "constant"  # MIRROR_PAD takes every type
+        return None if mirrors else KERNEL_TYPES.get(node.op)
 
     def runs_quantised(self, node: Node) -> bool:
         return node.op in registry.INTEGER_KERNELS and registry.INTEGER_KERNELS[node.op](node)
 
     def in_float(self, node: Node) -> list[Tensor]:
-        if any(t.quant and t.data is None for t in node.inputs) and any(t.quant for t in node.outputs):
-            self.context.float_operators[node.op] = self.context.float_operators.get(node.op, 0) + 1
+        """Some kernels exist for one signedness only, and changing it loses nothing."""
+        if not all(t.quant and t.stored == self.byte for t in node.outputs):
+            return super().in_float(node)
+        other = np.int8 if self.byte == np.uint8 else np.uint8
+        inputs = [self._stored_as(t, other) for t in node.inputs]
+        flipped = Node(node.op, inputs, [self._stored_as(t, other) for t in node.outputs], node.attrs, node.name)
+        if self.runs_quantised(flipped):
+            flipped.inputs = [self.requantize(t, stand_in.quant) for t, stand_in in zip(node.inputs, inputs)]
+            return [self.requantize(result, t.quant) for result, t in zip(self.place(flipped), node.outputs)]
         return super().in_float(node)
+
+    def _stored_as(self, x: Tensor, dtype: type[np.generic]) -> Tensor:
+        """A constant with this signedness, or a stand-in for a run-time tensor."""
+        if x.quant is None:
+            return x
+        grid = x.quant.stored_as(dtype)
+        return Tensor(FLOAT, x.shape, quant=grid) if x.data is None else self.requantize(x, grid)
 
     def dequantize(self, x: Tensor) -> Tensor:
         assert x.quant is not None
@@ -130,18 +141,28 @@ class Lowering(Target):
 
 
 def _needs_unsigned(graph: Graph) -> bool:
-    """Only TFLite's older uint8 kernels take weights whose zero point is off centre; only the int8 ones, per-channel."""
-    grids = [n.inputs[1].quant for n in graph.walk() if n.op in ("Conv", "Gemm", "ConvTranspose") and n.inputs[0].quant]
-    weights = [grid for grid in grids if grid and grid.dtype.itemsize == 1]
-    return any(not grid.symmetric for grid in weights) and all(
-        grid.axis is None and not grid.packed for grid in weights
-    )
+    """Only TFLite's uint8 kernels take weights with an off-centre zero point, and only its int8 ones per-channel."""
+    layers = [n for n in graph.walk() if n.op in ("Conv", "Gemm", "ConvTranspose") and n.inputs[0].quant]
+    grids = [grid for node in layers if (grid := node.inputs[1].quant) and grid.dtype.itemsize == 1]
+    unsigned = sum(not grid.symmetric and grid.axis is None for grid in grids)
+    return unsigned > sum(grid.symmetric and (grid.axis is not None or grid.packed) for grid in grids)
 
 
-def lower(graph: Graph, context: Context, half: bool, fp16: bool) -> Graph:
-    """With `fp16`, weights are rounded to float16; with `half`, only those that lose nothing are stored so."""
-    lowering = Lowering(context, half or fp16, _needs_unsigned(graph))
-    lowering.rounding = fp16
+def float_operators(graph: Graph) -> Counter[str]:
+    """The TFLite operators that compute in float on what has been quantised."""
+    found, floats = Counter[str](), set[Tensor]()
+    for node in graph.walk():
+        widens = node.op == "DEQUANTIZE" and node.inputs[0].data is None
+        computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
+        if widens or computes:
+            floats.update(t for t in node.outputs if t.stored == FLOAT)
+        if computes:
+            found[node.op] += 1
+    return found
+
+
+def lower(graph: Graph, context: Context, fp16: bool) -> Graph:
+    lowering = Lowering(context, _needs_unsigned(graph), fp16)
     result = lowering.main(graph)
     result.outputs = lowering.own_outputs(result.outputs)
     return result

@@ -12,26 +12,22 @@ from padconv.converters import (
     dims,
     ops,  # noqa: F401 (importing it fills the operator tables)
 )
+from padconv.converters.aliasing import protect_shared_memory
 from padconv.converters.builder import Context
 from padconv.converters.export import DEFAULT_OPSET, OLDEST_OPSET, export, needed_opset
 from padconv.converters.layout import move_layout
 from padconv.converters.lift import lift
-from padconv.converters.lower import lower
+from padconv.converters.lower import float_operators, lower
 from padconv.converters.passes import schedule
-from padconv.converters.passes.absorb_quantization import dequantize
 from padconv.converters.passes.deduplicate import deduplicate
+from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.fuse_activations import fuse_activations
 from padconv.converters.passes.rewriter import prune
 from padconv.converters.upgrade import upgrade
 from padconv.formats.onnx_write import NEWEST_OPSET
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
-from padconv.schemas.graph import (
-    OPAQUE,
-    Graph,
-    Open,
-    Tensor,
-)
+from padconv.schemas.graph import OPAQUE, Graph, Open, Tensor
 from padconv.schemas.interface import cut, pin
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.options import ConvertOptions
@@ -80,10 +76,8 @@ def to_core(source: Model, context: Context) -> Graph:
             raise UnsupportedError(f"input '{tensor.name}' is not a tensor of real numbers")
         if not tensor.ranked:
             raise UnsupportedError(f"input '{tensor.name}' declares no shape; pass --input-shape {tensor.name}:1,...")
-        if (
-            math.prod(n or 1 for n in tensor.shape if isinstance(n, int)) > limits.TENSOR_ELEMENTS
-            or tensor.rank > limits.RANK
-        ):
+        size = math.prod(n or 1 for n in tensor.shape if isinstance(n, int))
+        if size > limits.TENSOR_ELEMENTS or tensor.rank > limits.RANK:
             raise UnsupportedError(
                 f"input '{tensor.name}' is over the limit of {limits.TENSOR_ELEMENTS} elements or {limits.RANK} axes"
             )
@@ -100,42 +94,41 @@ def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[
     context.half_weights = _has_half_weights(source.graph)
     graph = to_core(source, context)
     names = [tensor.name for tensor in source.graph.outputs]
-    names += [state.output for state in source.metadata.states if state.output not in names][
-        : len(graph.outputs) - len(names)
-    ]
+    states = [state.output for state in source.metadata.states if state.output not in names]
+    names += states[: len(graph.outputs) - len(names)]
     for name, tensor in zip(names, graph.outputs):
-        if (
-            tensor.dtype == OPAQUE
-            or tensor.dtype.kind == "c"
-            or (tensor.dtype.kind == "V" and tensor.dtype.name != "bfloat16")
-        ):
+        if tensor.dtype == OPAQUE or (tensor.dtype.kind in "cV" and tensor.dtype.name != "bfloat16"):
             raise UnsupportedError(
                 f"output '{name}' is not a tensor of real numbers; end the model earlier with --outputs"
             )
     schedule.absorb(graph, context)
-    moved = (
-        move_layout(graph, names, options.layout, 3 if source.format == "tflite" else 1, context)
-        if options.layout
-        else {}
-    )
-    if source.format == "tflite":
-        if options.dequantize:
-            dequantize(graph, context)
-            context.half_weights = False
-        schedule.for_onnx(graph, context, options.opset or DEFAULT_OPSET)
-        opset = options.opset or needed_opset(graph)
-        model = Model(
-            "onnx", export(graph, context, context.half_weights, opset, options.qdq_type), source.metadata, {"": opset}
-        )
-    else:
-        schedule.for_tflite(graph, context)
-        model = Model("tflite", lower(graph, context, context.half_weights, options.fp16), source.metadata)
-        prune(model.graph)
-        fuse_activations(model.graph)
-        deduplicate(model.graph, kept=model.graph.outputs)
+    channel_axis = 3 if source.format == "tflite" else 1
+    moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
+    model = (_to_onnx if source.format == "tflite" else _to_tflite)(graph, options, context)
+    model.metadata = source.metadata
     prune(model.graph)
     _name_tensors(model, names)
     return model, moved
+
+
+def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
+    if options.dequantize:
+        dequantize(graph, context)
+        context.half_weights = False
+    schedule.for_onnx(graph, context, options.opset or DEFAULT_OPSET)
+    opset = options.opset or needed_opset(graph)
+    return Model("onnx", export(graph, context, opset, options.qdq_type), opsets={"": opset})
+
+
+def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
+    schedule.for_tflite(graph, context)
+    result = lower(graph, context, options.fp16)
+    prune(result)
+    fuse_activations(result)
+    deduplicate(result, kept=result.outputs)
+    context.float_operators.update(float_operators(result))
+    protect_shared_memory(result)
+    return Model("tflite", result)
 
 
 def _has_half_weights(graph: Graph) -> bool:

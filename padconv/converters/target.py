@@ -20,6 +20,7 @@ _WIDER: dict[str, Sequence[DType]] = {
     **dict.fromkeys(["int32", "uint32"], (INT64,)),
     **dict.fromkeys(["float16", "bfloat16", "float64"], (FLOAT,)),
 }
+_TAKE_WEIGHTS = core.names("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub")
 _HALF_SIZE = 8  # smaller constants are not worth an operator to widen them
 
 
@@ -29,10 +30,11 @@ class Target(Builder):
     table: ClassVar[registry.Table]
     runtime: ClassVar[str]
 
-    def __init__(self, context: Context, half: bool) -> None:
+    def __init__(self, context: Context, byte: DType, rounding: bool = False) -> None:
         super().__init__(context)
-        self.half = half  # store as float16 the weights that lose nothing by it
-        self.rounding = False  # and the others too, where float16 has the range
+        self.byte = byte
+        self.half = context.half_weights or rounding  # store as float16 the weights that lose nothing by it
+        self.rounding = rounding  # and the others too, where float16 has the range
         self.values: dict[Tensor, Tensor] = {ABSENT: ABSENT}
         self.current = Node("", [], [])
         self.floats: dict[Tensor, Tensor] = {}
@@ -55,8 +57,8 @@ class Target(Builder):
     def widen(self, half: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def storage(self, quant: Quantization, constant: bool) -> Quantization:
-        """The grid, with the signedness that the format prefers."""
+    def copy_of(self, x: Tensor) -> Tensor:
+        """The same value in a tensor of its own."""
         raise NotImplementedError
 
     # What handlers use
@@ -64,6 +66,10 @@ class Target(Builder):
     @property
     def out(self) -> Tensor:
         return self.current.output
+
+    def storage(self, quant: Quantization) -> Quantization:
+        """The grid, with the signedness that the model is written in."""
+        return quant.stored_as(self.byte)
 
     def nested(self) -> Self:
         inner = super().nested()
@@ -95,27 +101,27 @@ class Target(Builder):
 
     def value(self, tensor: Tensor) -> Tensor:
         if tensor not in self.values:  # a constant
-            grid = tensor.quant and self.storage(tensor.quant, constant=True)
+            grid = tensor.quant and self.storage(tensor.quant)
             self.values[tensor] = self.requantize(tensor, grid)
         return self.values[tensor]
 
     def main(self, graph: Graph) -> Graph:
         inputs = [tensor.like() for tensor in graph.inputs]
-        inner = [self.requantize(t, t.quant and self.storage(t.quant, constant=False)) for t in inputs]
+        inner = [self.requantize(t, t.quant and self.storage(t.quant)) for t in inputs]
         outputs = self.inline(graph, inner, progress=True)
         outputs = [self.requantize(t, declared.quant) for t, declared in zip(outputs, graph.outputs)]
         return Graph(inputs, self.nodes, outputs, graph.name)
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor], progress: bool = False) -> list[Tensor]:
         self.values.update(zip(graph.inputs, arguments, strict=True))
-        label, blockers = self.label, []
+        label, blockers = self.label, list[Blocker]()
         for index, node in enumerate(graph.nodes):
             if progress and index % 256 == 0:
                 self.context.progress("writing operators", index / len(graph.nodes))
             self.label = node.label
             outputs = [ABSENT if t is ABSENT else t.like() for t in node.outputs]
             for tensor in outputs:
-                tensor.quant = tensor.quant and self.storage(tensor.quant, constant=False)
+                tensor.quant = tensor.quant and self.storage(tensor.quant)
             try:
                 results = self.place(
                     Node(node.op, [self.value(t) for t in node.inputs], outputs, node.attrs, self.label)
@@ -165,10 +171,6 @@ class Target(Builder):
         results = self.place(Node(node.op, inputs, plain, node.attrs, node.name))
         return [self.cast(result, t.dtype) for result, t in zip(results, node.outputs)]
 
-    def copy_of(self, x: Tensor) -> Tensor:
-        """The same value in a tensor of its own."""
-        raise NotImplementedError
-
     def own_outputs(self, outputs: Sequence[Tensor], passing: Sequence[Tensor] = ()) -> list[Tensor]:
         """Copy each result that is an input, a constant, an outer tensor or a repeat: an output has to be its own."""
         made, found = {tensor for node in self.nodes for tensor in node.outputs}, []
@@ -176,6 +178,3 @@ class Target(Builder):
             found.append(tensor if tensor in made or tensor in passing[index : index + 1] else self.copy_of(tensor))
             made.discard(tensor)
         return found
-
-
-_TAKE_WEIGHTS = core.names("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub")

@@ -11,12 +11,16 @@ from padconv.converters.builder import Builder
 from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, Dim, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
+_LARGEST_RESCALE = 255  # from 256, XNNPACK fails to prepare the model
+
 
 def has_integer_kernel(node: Node, channel_axis: int = 0) -> bool:
     x, weights, bias, y = node.inputs[0], node.inputs[1], node.input(2), node.output
     if not (x.quant and weights.quant and y.quant) or x.quant.dtype != y.quant.dtype or x.quant.axis is not None:
         return False
     if weights.data is None or weights.quant.dtype.itemsize != 1 or weights.quant.axis not in (None, channel_axis):
+        return False
+    if x.quant.step * weights.quant.step >= _LARGEST_RESCALE * y.quant.step:
         return False
     if x.stored == np.uint8:
         suits = weights.quant.axis is None and not weights.quant.packed
@@ -26,8 +30,9 @@ def has_integer_kernel(node: Node, channel_axis: int = 0) -> bool:
         return suits
     if bias.data is None:
         return False
-    most = np.float64(2**62 if x.stored == np.int16 else 2**31) * bias_grid(x, weights).scale
-    return bool((np.abs(bias.value) <= most).all())
+    # The bias has to survive on the grid of the products: it may overflow there, or be rounded too coarsely.
+    grid = bias_grid(x, weights)
+    return bool((np.abs(grid.real(grid.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
 
 
 def bias_grid(x: Tensor, weights: Tensor) -> Quantization:
@@ -52,11 +57,9 @@ def lowered_bias(b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, ch
     if x.quant is None:
         return bias
     grid = bias_grid(x, weights)
-    if (
-        bias.quant is not None
-        and bias.data is not None
-        and np.allclose(bias.quant.scale, grid.scale, rtol=1e-6, atol=0)
-        and bias.quant.symmetric
-    ):
+    on_grid = (
+        bias.quant and not bias.quant.zero_point.any() and np.allclose(bias.quant.scale, grid.scale, rtol=1e-6, atol=0)
+    )
+    if on_grid and bias.data is not None:
         return Tensor.constant(bias.data.astype(grid.dtype), quant=grid, name=bias.name)
     return b.requantize(bias, grid)

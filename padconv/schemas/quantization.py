@@ -43,11 +43,19 @@ class Quantization:
         """Whether real zero is the middle of the stored range, as TFLite's int8 weights need."""
         return bool((self.zero_point == (128 if self.dtype == np.uint8 else 0)).all())
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest real value of a grid with one scale."""
+        return self.nearest(-np.inf), self.nearest(np.inf)
+
+    def nearest(self, real: float) -> float:
+        return float(self.real(self.stored(real)))
+
     def _along(self, values: NDArray[Any], rank: int) -> NDArray[Any]:
         return values.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
 
     def real(self, stored: NDArray[Any]) -> NDArray[np.float32]:
-        shifted = stored.astype(np.int64 if stored.itemsize > 2 else np.float32)
+        shifted: NDArray[Any] = stored.astype(np.int64 if stored.itemsize > 2 else np.float32)
         shifted -= self._along(self.zero_point, stored.ndim).astype(shifted.dtype)
         return np.asarray(shifted * self._along(self.scale, stored.ndim), np.float32)
 

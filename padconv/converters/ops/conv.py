@@ -28,7 +28,7 @@ def tflite_window(kernel: Sequence[Dim], options: dict[str, Any]) -> WindowPaddi
     return WindowPadding.from_tflite(options.get("padding", 0) == 0, dims.fixed_shape(kernel), strides, dilations)
 
 
-def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) -> dict[str, int]:
+def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) -> dict[str, Any]:
     axes = "dhw"[-window.rank :]
     options = {"padding": int(padding == "VALID")} | {f"stride_{a}": n for a, n in zip(axes, window.strides)}
     return options | ({f"dilation_{a}_factor": n for a, n in zip(axes, window.dilations)} if dilated else {})
@@ -46,9 +46,8 @@ def lift_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None,
     depthwise, channels = b.source.op == "DEPTHWISE_CONV_2D", x.shape[-1]
     group = dims.fixed(channels) // dims.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
     window = tflite_window(weights.shape[2:], options)
-    return finish(
-        b, b.op("Conv", b.first(x), weights, lifted_bias(x, weights, bias), window=window, group=group), options
-    )
+    y = b.op("Conv", b.first(x), weights, lifted_bias(x, weights, bias), window=window, group=group)
+    return finish(b, y, options)
 
 
 WINDOW_ATTRIBUTES = core.names("auto_pad dilations kernel_shape pads strides")
@@ -102,12 +101,8 @@ def lower_conv(
     bias, options = lowered_bias(b, x, weights, bias, filters), tflite_options(window, padding)
     if window.rank == 3 and group > 1:
         count = few(group, "groups in three dimensions")
-        parts = zip(
-            *(
-                b.split(t, axis, [n] * count)
-                for t, axis, n in ((x, -1, depth), (weights, 0, filters // group), (bias, 0, filters // group))
-            )
-        )
+        operands = (x, -1, depth), (weights, 0, filters // group), (bias, 0, filters // group)
+        parts = zip(*(b.split(t, axis, [n] * count) for t, axis, n in operands))
         return b.concat([b.op("Conv", *part, window=window, group=1, last=last) for part in parts], -1)
     if window.rank == 3:
         return b.emit("CONV_3D", x, b.laid_out(weights, (2, 3, 4, 1, 0)), bias, **options)

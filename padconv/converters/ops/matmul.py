@@ -10,11 +10,12 @@ from padconv.converters.forms import merge_axes, on_one_grid
 from padconv.converters.lift import Lifter
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.target import Target
 from padconv.converters.upgrade import Upgrader
 from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
 from padconv.schemas.graph import FLOAT, Tensor
 
-_MATMUL_RANK = 5
+_MATMUL_RANK, _DENSE_RANK = 5, 6
 
 
 def swapped(b: Builder, x: Tensor) -> Tensor:
@@ -61,17 +62,33 @@ def upgrade_gemm(
     broadcast: int = 0,
 ) -> Tensor:
     x, y = swapped(b, x) if transA else x, swapped(b, y) if transB else y
-    if alpha == beta == 1 and bias is not None and bias.data is not None and y.data is not None and x.data is None:
-        if x.dtype.kind == "f" and bias.shape in (y.shape[1:], (1, y.shape[1])):
-            return b.op("Gemm", x, swapped(b, y), b.reshape(bias, [-1]))
+    dense = x.data is None and y.data is not None and x.dtype.kind == "f" and alpha == beta == 1
+    if dense and bias is not None and bias.data is not None and bias.shape in (y.shape[1:], (1, y.shape[1])):
+        return b.op("Gemm", x, swapped(b, y), b.reshape(bias, [-1]))
     result = matmul(b, x, y) if alpha == 1 else b.mul(matmul(b, x, y), alpha)
     return result if bias is None or beta == 0 else b.add(result, bias if beta == 1 else b.mul(bias, beta))
 
 
+def _as_matrix(b: Target, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    y = b.op("Gemm", b.reshape(x, [-1, b.dim(weights, 1)]), weights, bias, grid=b.out.quant)
+    return b.reshape(y, [*b.sizes(x)[:-1], b.dim(weights, 0)])
+
+
 @to_tflite("Gemm")
-def lower_gemm(b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+def lower_gemm(b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+    if x.rank > _DENSE_RANK:
+        return _as_matrix(b, x, weights, bias)
     bias = lowered_bias(b, x, weights, bias, weights.shape[0])
-    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=x.rank != 2)
+    keep, maker = x.rank != 2, x.producer
+    if (
+        not keep
+        and maker is not None
+        and maker.op == "RESHAPE"
+        and maker.inputs[0].size
+        and 1 < maker.inputs[0].rank <= 4
+    ):
+        x = maker.inputs[0]  # the kernel flattens its input by itself
+    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=keep)
 
 
 def _before_swap(x: Tensor) -> Tensor | None:
@@ -86,10 +103,8 @@ def lower_matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
     if x.dtype != FLOAT:
         return b.reduce("Sum", b.mul(b.unsqueeze(x, -1), b.unsqueeze(y, -3)), [-2], False)
     if b.out.rank > _MATMUL_RANK:
-        rank, batch = (
-            b.out.rank,
-            b.vector([*b.sizes(b.add(*(b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))))]),
-        )
+        corners = (b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))
+        rank, batch = b.out.rank, b.vector(b.sizes(b.add(*corners)))
         flat = [merge_axes(b, b.expand(t, batch), [range(rank - 2), [rank - 2], [rank - 1]]) for t in (x, y)]
         return b.reshape(b.op("MatMul", *flat, grid=b.out.quant), [*b.lengths(batch)[:-2], b.dim(x, -2), b.dim(y, -1)])
     plain = _before_swap(y)
@@ -109,5 +124,4 @@ def export_gemm(b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = N
     if weights.data is not None and not (weights.quant or b.out.quant):
         y = b.op("MatMul", x, swapped(b, weights))
         return y if bias is None else b.add(y, bias)
-    y = b.op("Gemm", b.reshape(x, [-1, b.dim(weights, 1)]), weights, bias, grid=b.out.quant)
-    return b.reshape(y, [*b.sizes(x)[:-1], b.dim(weights, 0)])
+    return _as_matrix(b, x, weights, bias)

@@ -7,18 +7,27 @@ from dataclasses import replace
 import numpy as np
 
 from padconv.converters import core
-from padconv.converters.builder import Builder, Context
-from padconv.converters.passes.rewriter import Rewriter, Rule
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid
 from padconv.schemas.graph import ABSENT, FLOAT, Graph, Node, Tensor
+
+_ROUNDING = core.SPATIAL | core.MOVES | core.REDUCTIONS | core.ELEMENTWISE - core.CONVERSIONS
+_ROUNDING |= core.names("Gemm MatMul Softmax LogSoftmax")
 
 
 def _requantize(b: Rewriter, node: Node) -> Tensor | None:
-    x, grid = node.inputs[0], node.output.quant
+    x, grid, maker = node.inputs[0], node.output.quant, node.inputs[0].producer
     if x.quant == grid:
         return x
-    if x.producer is not None and x.op == "Requantize" and x.quant is None:
-        return b.requantize(x.producer.inputs[0], grid)
-    if grid is None or not _may_take_grid(b, x):
+    if maker is None:
+        return None
+    if maker.op == "Requantize" and x.quant is None:
+        return b.requantize(maker.inputs[0], grid)
+    if grid is None:
+        return None
+    if maker.op == "Clip" and x.quant is not None and keeps_grid(maker) and b.uses[x] == 1:
+        low, high = (n if np.isinf(n) else x.quant.nearest(n) for n in (maker.attrs["low"], maker.attrs["high"]))
+        return b.copy(maker, grid=grid, low=low, high=high)[0]
+    if not _may_take_grid(b, x):
         return None
     # Rounding commutes with an operator that only selects values, so the grid moves up to what computes them.
     pending = [x]
@@ -32,13 +41,16 @@ def _requantize(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _may_take_grid(b: Rewriter, x: Tensor) -> bool:
-    takes = x.op in core.SPATIAL | core.MOVES | core.ELEMENTWISE | core.REDUCTIONS or x.op in (
-        "Gemm",
-        "MatMul",
-        "Softmax",
-        "LogSoftmax",
-    )
-    return takes and x.op not in core.CONVERSIONS and x.quant is None and x.dtype == FLOAT and b.uses[x] == 1
+    return x.op in _ROUNDING and x.quant is None and x.dtype == FLOAT and b.uses[x] == 1
+
+
+def _round_before_moving(b: Rewriter, node: Node) -> Tensor | None:
+    """A move from floats onto a grid would hide a layout from the other passes, and copy four times the bytes."""
+    grid, positions = node.output.quant, core.data_positions(node)
+    floats = [i for i in positions if node.inputs[i].quant is None]
+    if grid is None or not floats:
+        return None
+    return b.copy(node, *(b.requantize(t, grid) if i in floats else t for i, t in enumerate(node.inputs)), grid=grid)[0]
 
 
 def _real(b: Rewriter, node: Node) -> Tensor | None:
@@ -48,17 +60,14 @@ def _real(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if maker.op == "Raw":
         return b.requantize(maker.inputs[0], grid) if maker.attrs["quant"] == grid else None
-    nearest = maker.op == "Resize" and maker.attrs["mode"] == "nearest"
-    if (
-        not (nearest or maker.op in core.MOVES | {"MaxPool", "Max", "Min"})
-        or maker.input(2) is not ABSENT
-        and maker.op == "Pad"
-    ):
+    selects = maker.op in core.MOVES | {"MaxPool", "Max", "Min"} or maker.attrs.get("mode") == "nearest"
+    if not selects or (maker.op == "Pad" and maker.input(2) is not ABSENT):
         return None
+    real = {t: b.op("Real", t, quant=grid) for t in dict.fromkeys(core.data_inputs(maker))}
     positions, changes = core.data_positions(maker), {}
-    inputs = [b.op("Real", t, quant=grid) if i in positions else t for i, t in enumerate(maker.inputs)]
     if maker.op == "Pad" and (spec := maker.attrs["spec"]).mode == "constant":
         changes["spec"] = replace(spec, fill=float(grid.real(np.array(spec.fill, grid.dtype))))
+    inputs = [real[t] if i in positions else t for i, t in enumerate(maker.inputs)]
     return b.copy(maker, *inputs, grid=grid, **changes)[maker.outputs.index(node.inputs[0])]
 
 
@@ -67,7 +76,12 @@ def _raw(b: Rewriter, node: Node) -> Tensor | None:
     return maker.inputs[0] if maker and maker.op == "Real" and maker.attrs["quant"] == node.attrs["quant"] else None
 
 
-RULES: dict[str, Rule] = {"Requantize": _requantize, "Real": _real, "Raw": _raw}
+RULES: dict[str, Rule] = {
+    "Requantize": _requantize,
+    "Transpose Reshape Squeeze Unsqueeze Concat Pad DepthToSpace SpaceToDepth": _round_before_moving,
+    "Real": _real,
+    "Raw": _raw,
+}
 
 
 def absorb_interface(graph: Graph) -> None:
@@ -83,33 +97,3 @@ def absorb_interface(graph: Graph) -> None:
     for tensor in graph.outputs:
         if tensor.producer is not None and tensor.op == "Raw" and tensor not in users:
             tensor.dtype, tensor.quant, tensor.producer.op = FLOAT, tensor.producer.attrs["quant"], "Requantize"
-
-
-def dequantize(graph: Graph, context: Context) -> None:
-    """Take every grid away but those of the interface. A grid's clipping stays: it may stand for an activation."""
-    interface = [tensor.quant for tensor in graph.outputs]
-    for inner in graph.graphs():
-        builder = Builder(context)
-        for node in inner.nodes:
-            builder.label = node.name
-            node.inputs = [builder.requantize(t, None) if t.data is not None else t for t in node.inputs]
-            builder.nodes.append(node)
-            if node.op == "Requantize":
-                node.attrs = {"quant": None}
-            for index, tensor in enumerate(node.outputs):
-                grid = tensor.quant
-                if grid is None or node.op == "Real":
-                    continue
-                # Later nodes and subgraphs keep reading `tensor`, which becomes the clipped result.
-                node.outputs[index] = free = Tensor(FLOAT, tensor.shape, producer=node)
-                low, high = grid.real(
-                    np.array([np.iinfo(grid.dtype).min, np.iinfo(grid.dtype).max], grid.dtype)
-                ).tolist()
-                selects = node.op in core.MOVES | {"MaxPool", "Sigmoid", "Tanh", "Softmax", "AveragePool", "Resize"}
-                op, attrs = ("Requantize", {"quant": None}) if selects else ("Clip", {"low": low, "high": high})
-                builder.nodes.append(Node(op, [free], [tensor], attrs, node.name))
-                tensor.quant = None
-        inner.nodes = builder.nodes
-    ends = Builder(context)
-    graph.outputs = [ends.requantize(tensor, grid) for tensor, grid in zip(graph.outputs, interface)]
-    graph.nodes += ends.nodes

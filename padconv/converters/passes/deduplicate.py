@@ -24,9 +24,8 @@ class _Constants:
             sample = data if whole else data.flat[:: data.size // 16][:16] if data.size <= 2**16 else data.flat[:64]
             same = self.seen.setdefault((data.dtype, data.shape, tensor.quant, sample.tobytes()), [])
             bits = f"u{data.itemsize}" if data.itemsize <= 8 else data.dtype
-            match = next(
-                (t for t in same[:8] if whole or np.array_equal(np.asarray(t.data).view(bits), data.view(bits))), None
-            )
+            equal = (t for t in same[:8] if whole or np.array_equal(np.asarray(t.data).view(bits), data.view(bits)))
+            match = next(equal, None)
             if match is None:
                 same.append(tensor)
             self.chosen[tensor] = match or tensor

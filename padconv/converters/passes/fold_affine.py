@@ -7,73 +7,82 @@ import numpy as np
 from padconv.converters import dims
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import ABSENT, FLOAT, Array, Node, Tensor
+from padconv.schemas.quantization import Quantization
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
+_AFFINE = ("Mul", "Div", "Add", "Sub")
+_LONGEST_CHAIN = 8
+# An offset this many times the scale cancels in the layer's sums, and loses what subtracting first had kept.
+_LARGEST_SHIFT = 1e3
 
 
 def _channel_axis(layer: Node) -> int:
     return layer.output.rank - 1 if layer.op == "Gemm" else 1
 
 
-def _affine(node: Node | None, axis: int) -> tuple[Tensor, Array | None, Array | None] | None:
+def _affine(node: Node | None, axis: int) -> tuple[Tensor, Array, Array] | None:
     """(x, scale, offset) for a node that scales or shifts x, by one finite value for each index of `axis`."""
-    found = with_constant(node, "Mul", "Div", "Add", "Sub")
-    if node is None or found is None or found[0].dtype != FLOAT or found[0].quant is not None:
+    found = with_constant(node, *_AFFINE, rounded=True)
+    if node is None or found is None or found[0].dtype != FLOAT:
         return None
     x, value = found
-    shape = (1,) * (x.rank - value.ndim) + value.shape
-    if any(n != 1 for a, n in enumerate(shape) if a != axis) or not isinstance(x.shape[axis], int):
+    shape, count = (1,) * (x.rank - value.ndim) + value.shape, x.shape[axis]
+    if any(n != 1 for a, n in enumerate(shape) if a != axis) or not isinstance(count, int):
         return None
     with np.errstate(all="ignore"):
-        value = np.broadcast_to(
-            (1 / value if node.op == "Div" else -value if node.op == "Sub" else value).reshape(-1),
-            dims.fixed(x.shape[axis]),
-        )
+        value = 1 / value if node.op == "Div" else -value if node.op == "Sub" else value
     if not np.isfinite(value).all():
         return None
-    return (x, value, None) if node.op in ("Mul", "Div") else (x, None, value)
+    value = np.broadcast_to(value.reshape(-1), count)
+    return (x, value, np.zeros_like(value)) if node.op in ("Mul", "Div") else (x, np.ones_like(value), value)
 
 
-def _operands(b: Rewriter, layer: Node) -> tuple[Tensor, Array] | None:
+def _bias(layer: Node) -> Array | None:
+    """The bias of a layer whose operands are constant floats."""
     weights, bias = layer.inputs[1], layer.input(2)
-    if (
-        weights.data is None
-        or weights.dtype != FLOAT
-        or (bias is not ABSENT and bias.data is None)
-        or layer.inputs[0].quant
-    ):
+    if weights.data is None or weights.dtype != FLOAT or (bias is not ABSENT and bias.data is None):
         return None
-    return weights, np.zeros(
-        dims.fixed(layer.output.shape[_channel_axis(layer)]), FLOAT
-    ) if bias is ABSENT else bias.value
+    return np.zeros(dims.fixed(layer.output.shape[_channel_axis(layer)]), FLOAT) if bias is ABSENT else bias.value
 
 
 def _may_scale(b: Rewriter, weights: Tensor) -> bool:
     """Scaling would unshare, widen or, beyond 64 MB, copy weights that cost more than the operator saves."""
-    return (
-        b.uses[weights] == 1 and weights.quant is None and (weights.size or 0) <= 2**24 and not b.context.half_weights
-    )
+    return b.uses[weights] == 1 and (weights.size or 0) <= 2**24 and not b.context.half_weights
 
 
 def _scaled(weights: Tensor, factors: Array) -> Tensor:
-    return Tensor.constant(
-        weights.value * factors.reshape(factors.shape + (1,) * (weights.rank - factors.ndim)), name=weights.name
-    )
+    """`factors` go with the weights' leading axes."""
+    factors = factors.reshape(factors.shape + (1,) * (weights.rank - factors.ndim))
+    return Tensor.constant(weights.value * factors, name=weights.name)
+
+
+def _scaled_filters(weights: Tensor, factors: Array, axis: int) -> Tensor | None:
+    """Quantised filters keep their integers, but for the sign, and take the factors into their scales."""
+    grid, shape = weights.quant, (1,) * axis + (-1,)
+    if grid is None:
+        return _scaled(weights, factors.reshape(shape))
+    if grid.axis not in (None, axis) or not grid.symmetric or grid.dtype.itemsize != 1:
+        return None
+    scales, signs = grid.scale * np.abs(factors), np.sign(factors).astype(np.int16)
+    centred = np.asarray(weights.data, np.int16) - np.int16(grid.zero_point[0])
+    stored = centred * signs.reshape(shape + (1,) * (weights.rank - axis - 1))
+    if stored.max(initial=0) > (7 if grid.packed else 127):
+        return None
+    scaled = Quantization.of(np.int8, np.where(scales > 0, scales, grid.scale), 0, axis, grid.packed)
+    return Tensor.constant(stored.astype(np.int8), quant=scaled, name=weights.name)
 
 
 def _after(b: Rewriter, node: Node) -> Tensor | None:
+    """The layer takes the node's grid too, which is what gives it an integer kernel after QAT."""
     source = next((t for t in node.inputs if t.data is None), ABSENT)
-    layer = b.only(source, *_LAYERS)
-    if layer is None or not (found := _affine(node, _channel_axis(layer))) or not (operands := _operands(b, layer)):
+    layer = b.only(source, "Conv", "ConvTranspose", "Gemm")
+    if layer is None or not (found := _affine(node, _channel_axis(layer))) or (bias := _bias(layer)) is None:
         return None
-    (_, scale, offset), (weights, bias) = found, operands
-    if scale is None:
-        return b.copy(layer, layer.inputs[0], weights, bias + offset)[0]
-    if not _may_scale(b, weights):
-        return None
-    return b.copy(
-        layer, layer.inputs[0], _scaled(weights, scale[None] if layer.op == "ConvTranspose" else scale), bias * scale
-    )[0]
+    _, scale, offset = found
+    weights: Tensor | None = layer.inputs[1]
+    if (scale != 1).any():
+        axis = int(layer.op == "ConvTranspose")
+        weights = _scaled_filters(layer.inputs[1], scale, axis) if _may_scale(b, layer.inputs[1]) else None
+    return weights and b.copy(layer, layer.inputs[0], weights, bias * scale + offset, grid=node.output.quant)[0]
 
 
 def _for_each_weight(layer: Node, values: Array) -> Array:
@@ -83,43 +92,40 @@ def _for_each_weight(layer: Node, values: Array) -> Array:
 
 
 def _before(b: Rewriter, layer: Node) -> Tensor | None:
-    """An offset can move into the bias only where no padding is read: padding would not have been shifted."""
-    axis, x = _channel_axis(layer), layer.inputs[0]
-    found, operands = _affine(b.only(x, "Mul", "Div", "Add", "Sub"), axis), _operands(b, layer)
-    if found is None or operands is None or layer.output.quant or not _may_scale(b, layer.inputs[1]):
+    axis, x, weights = _channel_axis(layer), layer.inputs[0], layer.inputs[1]
+    chain: list[tuple[Tensor, Array, Array]] = []
+    while len(chain) < _LONGEST_CHAIN and (found := _affine(b.only(x, *_AFFINE), axis)):
+        chain.append(found)
+        x = found[0]
+    if not chain or (bias := _bias(layer)) is None or weights.quant or not _may_scale(b, weights):
         return None
-    (x, scale, offset), (weights, bias) = found, operands
-    if scale is not None:
-        return b.copy(layer, x, _scaled(weights, _for_each_weight(layer, scale)))[0]
-    assert offset is not None
-    if not ("window" in layer.attrs and layer.attrs["window"].padded):
-        if np.abs(offset).max() > 1e3:  # the sums would cancel, and lose what the subtraction kept
+    _, scale, offset = chain[0]
+    for _, factor, shift in chain[1:]:
+        scale, offset = scale * factor, offset + scale * shift
+    if not (np.isfinite(scale).all() and (np.abs(offset) <= _LARGEST_SHIFT * np.abs(scale)).all()):
+        return None
+    if offset.any() and "window" in layer.attrs and layer.attrs["window"].padded:
+        # The padding would not have been shifted, so the offset stays outside: a*x + c = a*(x + c/a).
+        if (scale == 1).all():
             return None
-        shift = (
-            _scaled(weights, _for_each_weight(layer, offset)).value.reshape(len(bias), -1).sum(axis=1, dtype=np.float64)
-        )
-        return b.copy(layer, x, weights, (bias + shift).astype(FLOAT))[0]
-    earlier = _affine(b.only(x, "Mul", "Div"), axis)
-    if earlier is None or earlier[1] is None or np.abs(earlier[1]).min() < 1e-6:
-        return None
-    shifted = b.add(earlier[0], b.along(Tensor.constant(offset / earlier[1]), axis, x.rank))  # a*x + c = a*(x + c/a)
-    return b.copy(layer, shifted, _scaled(weights, _for_each_weight(layer, earlier[1])))[0]
+        shift = np.divide(offset, scale, out=np.zeros_like(offset), where=offset != 0)
+        x = b.add(x, b.along(Tensor.constant(shift), axis, x.rank))
+    elif offset.any():
+        terms = _scaled(weights, _for_each_weight(layer, offset)).value.reshape(len(bias), -1)
+        bias = (bias + terms.sum(axis=1, dtype=np.float64)).astype(FLOAT)
+    weights = weights if (scale == 1).all() else _scaled(weights, _for_each_weight(layer, scale))
+    return b.copy(layer, x, weights, bias, grid=layer.output.quant)[0]
 
 
 def _shuffled_filters(b: Rewriter, node: Node) -> Tensor | None:
     """Reordering a convolution's output channels is reordering its filters."""
     layer, order = b.only(node.inputs[0], "Conv"), node.inputs[1]
-    if layer is None or node.attrs["axis"] != 1 or order.data is None or order.rank != 1 or layer.attrs["group"] != 1:
+    if layer is None or node.attrs["axis"] != 1 or order.data is None or order.shape != layer.output.shape[1:2]:
         return None
-    if (
-        not _operands(b, layer)
-        or layer.inputs[1].quant
-        or b.uses[layer.inputs[1]] != 1
-        or node.output.quant
-        or order.shape[0] != layer.output.shape[1]
-    ):
+    weights = layer.inputs[1]
+    if layer.attrs["group"] != 1 or _bias(layer) is None or weights.quant or b.uses[weights] != 1:
         return None
-    return b.copy(layer, layer.inputs[0], *(b.gather(t, order) for t in layer.inputs[1:]))[0]
+    return b.copy(layer, layer.inputs[0], *(b.gather(t, order) for t in layer.inputs[1:]), grid=node.output.quant)[0]
 
 
 RULES: dict[str, Rule] = {"Mul Div Add Sub": _after, "Conv Gemm": _before, "Gather": _shuffled_filters}

@@ -17,15 +17,9 @@ def fuse_activations(graph: Graph) -> None:
         for node in inner.nodes:
             x = node.input(0)
             maker = x.producer
-            fusing = maker is not None and maker.op in _FUSING and not maker.attrs.get("fused_activation_function")
-            if (
-                maker
-                and fusing
-                and node.op in _CODES
-                and len(users[x]) == 1
-                and x not in outputs
-                and x.quant == node.output.quant
-            ):
+            fusing = node.op in _CODES and x.op in _FUSING and x.quant == node.output.quant
+            alone = fusing and len(users[x]) == 1 and x not in outputs
+            if maker and alone and not maker.attrs.get("fused_activation_function"):
                 maker.attrs = maker.attrs | {"fused_activation_function": _CODES[node.op]}
                 maker.outputs, node.output.producer = node.outputs, maker
             else:

@@ -9,27 +9,19 @@ from padconv.schemas.pad import fixed_pairs, with_pairs
 
 def _growing(node: Node | None) -> list[tuple[int, int]] | None:
     """The amounts of a constant Pad that is fully known and crops nothing."""
-    if (
-        node is None
-        or node.op != "Pad"
-        or len(node.inputs) > 1
-        or node.attrs["spec"].mode != "constant"
-        or not keeps_grid(node)
-    ):
+    if node is None or node.op != "Pad" or len(node.inputs) > 1 or node.attrs["spec"].mode != "constant":
         return None
     pairs = fixed_pairs(node.attrs["spec"])
-    return pairs if pairs and min(map(min, pairs)) >= 0 else None
+    return pairs if pairs and min(map(min, pairs)) >= 0 and keeps_grid(node) else None
 
 
 def _merge_pads(b: Rewriter, node: Node) -> Tensor | None:
     """Never mirrors: reflecting by one twice is not reflecting by two."""
     earlier = node.inputs[0].producer
     inner, outer = _growing(earlier), _growing(node)
-    if (
-        not (earlier and inner and outer)
-        or b.uses[earlier.output] != 1
-        or earlier.attrs["spec"].fill != node.attrs["spec"].fill
-    ):
+    if not (earlier and inner and outer) or b.uses[earlier.output] != 1:
+        return None
+    if earlier.attrs["spec"].fill != node.attrs["spec"].fill:
         return None
     pairs = [(a + c, z + y) for (a, z), (c, y) in zip(inner, outer)]
     return b.copy(earlier, spec=with_pairs(node.attrs["spec"], pairs), grid=node.output.quant)[0]
@@ -42,7 +34,7 @@ def _into_convolution(b: Rewriter, node: Node) -> Tensor | None:
         between.append(x.producer)
         x = x.producer.inputs[0]
     pad, pairs = x.producer, _growing(x.producer)
-    if pad is None or pairs is None or pad.attrs["spec"].fill != 0:
+    if pad is None or pairs is None or pad.attrs["spec"].fill != 0 or pad.inputs[0].size == 0:
         return None
     for step in reversed(between):
         if step.op == "Transpose":

@@ -18,11 +18,8 @@ def _mean_of_last(y: Tensor) -> Tensor | None:
 def _centred(y: Tensor) -> Tensor | None:
     """x, if y = x - mean(x)."""
     node = y.producer
-    return (
-        node.inputs[0]
-        if node and node.op == "Sub" and not y.quant and _mean_of_last(node.inputs[1]) is node.inputs[0]
-        else None
-    )
+    found = node is not None and node.op == "Sub" and not y.quant and _mean_of_last(node.inputs[1]) is node.inputs[0]
+    return node.inputs[0] if node and found else None
 
 
 def _deviation(y: Tensor, op: str) -> tuple[Tensor, float] | None:
@@ -46,13 +43,8 @@ def _layer_norm(b: Rewriter, node: Node) -> Tensor | None:
     for centred, factor in (node.inputs, node.inputs[::-1])[: 1 + (node.op == "Mul")]:
         found = _deviation(factor, "Rsqrt" if node.op == "Mul" else "Sqrt")
         if found and _centred(centred) is found[0] and not node.output.quant:
-            return b.op(
-                "LayerNormalization",
-                found[0],
-                np.ones(dims.fixed(found[0].shape[-1]), FLOAT),
-                axis=-1,
-                epsilon=found[1],
-            )
+            ones = np.ones(dims.fixed(found[0].shape[-1]), FLOAT)
+            return b.op("LayerNormalization", found[0], ones, axis=-1, epsilon=found[1])
     return None
 
 
@@ -62,21 +54,16 @@ def _layer_norm_affine(b: Rewriter, node: Node) -> Tensor | None:
     if not found or norm is None or (value := _per_feature(found[1], found[0])) is None:
         return None
     scale, offset = norm.inputs[1].value, norm.inputs[2].value if len(norm.inputs) > 2 else np.zeros_like(value)
-    return b.copy(
-        norm, norm.inputs[0], *((scale * value, offset * value) if node.op == "Mul" else (scale, offset + value))
-    )[0]
+    operands = (scale * value, offset * value) if node.op == "Mul" else (scale, offset + value)
+    return b.copy(norm, norm.inputs[0], *operands)[0]
 
 
 def _keras_layer_norm(b: Rewriter, node: Node) -> Tensor | None:
     """x*f + (offset - mean*f), where f = scale / deviation."""
     for scaled, shift in (node.inputs, node.inputs[::-1]):
-        if (
-            scaled.producer is None
-            or shift.producer is None
-            or scaled.op != "Mul"
-            or shift.op != "Sub"
-            or node.output.quant
-        ):
+        if not (scaled.producer and shift.producer) or (scaled.op, shift.op) != ("Mul", "Sub"):
+            continue
+        if any(t.quant for t in (node.output, scaled, shift, shift.producer.inputs[1])):
             continue
         offset, moved = shift.producer.inputs
         for x, factor in (scaled.producer.inputs, scaled.producer.inputs[::-1]):

@@ -43,13 +43,9 @@ def _factors(y: Tensor, depth: int = 0) -> tuple[list[Tensor], float]:
     node = y.producer
     if y.data is not None and y.size == 1:
         return [], y.scalar()
-    if (
-        node is None
-        or node.op not in ("Mul", "Div")
-        or y.quant
-        or depth == 3
-        or (node.op == "Div" and not node.inputs[1].scalar())
-    ):
+    if node is None or node.op not in ("Mul", "Div") or y.quant or depth == 3:
+        return [y], 1.0
+    if node.op == "Div" and not node.inputs[1].scalar():
         return [y], 1.0
     (left, a), (right, c) = (_factors(t, depth + 1) for t in node.inputs)
     return left + right, a * c if node.op == "Mul" else a / c
@@ -68,21 +64,16 @@ def _gated(b: Rewriter, node: Node) -> Tensor | None:
         argument, others = inner.producer.inputs[0], [t for t in factors if t is not gate]
         for x in _candidates(argument):
             own, part = _factors(x)
-            if (
-                x.shape != y.shape
-                or x.quant
-                or not part
-                or sorted(map(id, others)) not in ([id(x)], sorted(map(id, own)))
-            ):
+            matches = others == [x] or sorted(map(id, others)) == sorted(map(id, own))
+            if x.shape != y.shape or x.quant or not part or not matches:
                 continue
             weight = constant * scale / (1 if others == [x] else part)
             if inner.op == "Clip" and offset == 0 and inner.producer.attrs["low"] == 0:
                 top = inner.producer.attrs["high"]
                 if _near(weight * top, 1) and _is_linear_in(argument, x, top / 6, top / 2):
                     return b.op("HardSwish", x)
-            elif inner.op != "Clip" and _near(offset, scale) and _near(weight, 0.5):
-                if _is_linear_in(argument, x, math.sqrt(0.5), 0) if inner.op == "Erf" else _is_gelu_cubic(argument, x):
-                    return b.op("Gelu", x, approximate=inner.op == "Tanh")
+            elif inner.op != "Clip" and _near(offset, scale) and _near(weight, 0.5) and _gates_gelu(inner.producer, x):
+                return b.op("Gelu", x, approximate=inner.op == "Tanh")
     return None
 
 
@@ -90,13 +81,8 @@ def _candidates(argument: Tensor) -> list[Tensor]:
     """The tensors shortly before a gate's argument, one of which is the x that it gates."""
     found, level = [argument], [argument]
     for _ in range(3):
-        level = [
-            t
-            for y in level
-            if y.producer and y.op in ("Mul", "Div", "Add", "Sub")
-            for t in y.producer.inputs
-            if t.data is None
-        ]
+        makers = [y.producer for y in level if y.producer and y.op in ("Mul", "Div", "Add", "Sub")]
+        level = [t for maker in makers for t in maker.inputs if t.data is None]
         found += level
     return list(dict.fromkeys(found))
 
@@ -111,22 +97,21 @@ def _polynomial(y: Tensor, x: Tensor, depth: int = 0) -> Array | None:
         return None
     if y.op == "Add":
         size = max(len(first), len(second))
-        return np.pad(first, (0, size - len(first))) + np.pad(second, (0, size - len(second)))
+        return np.asarray(np.pad(first, (0, size - len(first))) + np.pad(second, (0, size - len(second))))
     return np.convolve(first, second if y.op == "Mul" else np.convolve(first, first))
 
 
-def _is_gelu_cubic(argument: Tensor, x: Tensor) -> bool:
-    found, unit = _polynomial(argument, x), math.sqrt(2 / math.pi)
+def _gates_gelu(gate: Node, x: Tensor) -> bool:
+    if gate.op == "Erf":
+        return _is_linear_in(gate.inputs[0], x, math.sqrt(0.5), 0)
+    found, unit = _polynomial(gate.inputs[0], x), math.sqrt(2 / math.pi)
     return found is not None and len(found) == 4 and all(map(_near, found, [0, unit, 0, 0.044715 * unit]))
 
 
 def _relu_of(y: Tensor) -> Tensor | None:
     node = y.producer
-    return (
-        node.inputs[0]
-        if node and node.op == "Clip" and not y.quant and node.attrs == {"low": 0, "high": math.inf}
-        else None
-    )
+    found = y.op == "Clip" and not y.quant
+    return node.inputs[0] if node and found and node.attrs == {"low": 0, "high": math.inf} else None
 
 
 def _negative_part(y: Tensor, x: Tensor) -> float | None:
@@ -136,13 +121,8 @@ def _negative_part(y: Tensor, x: Tensor) -> float | None:
         return -1 if (inner.op == "Neg" and inner.producer.inputs[0] is x) or _is_linear_in(inner, x, -1, 0) else None
     if node is None or y.quant:
         return None
-    if (
-        node.op == "Sub"
-        and node.inputs[0] is x
-        and (size := node.inputs[1].producer)
-        and size.op == "Abs"
-        and size.inputs[0] is x
-    ):
+    size = node.input(1).producer
+    if node.op == "Sub" and node.inputs[0] is x and size and size.op == "Abs" and size.inputs[0] is x:
         return 2
     bounded = with_constant(node, "Min")
     clipped = node.op == "Clip" and node.inputs[0] is x and node.attrs == {"low": -math.inf, "high": 0}
@@ -152,7 +132,7 @@ def _negative_part(y: Tensor, x: Tensor) -> float | None:
 def _prelu(b: Rewriter, node: Node) -> Tensor | None:
     """relu(x) + slope * min(x, 0)."""
     for positive, negative in (node.inputs, node.inputs[::-1])[: 1 + (node.op == "Add")]:
-        x, slope = _relu_of(positive), np.float32(1 if node.op == "Add" else -1)
+        x, slope = _relu_of(positive), np.asarray(1 if node.op == "Add" else -1, FLOAT)
         if x is None or x.shape != node.output.shape or x.dtype != FLOAT or x.quant or node.output.quant:
             continue
         for _ in range(3):
@@ -176,13 +156,4 @@ def _leaky_relu(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-def _inverse_root(b: Rewriter, node: Node) -> Tensor | None:
-    """Dividing a large tensor by the root of a small one."""
-    (x, y), root = node.inputs, b.only(node.inputs[1], "Sqrt")
-    if root is None or node.output.quant or (y.shape == x.shape and x.scalar() != 1):
-        return None
-    return b.mul(x, b.op("Rsqrt", root.inputs[0]))
-
-
 RULES: dict[str, Rule] = {"Mul Div": _gated, "Add Sub": _prelu, "PRelu Max": _leaky_relu}
-TFLITE_RULES: dict[str, Rule] = {"Div": _inverse_root}

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from padconv.converters import dims
+from padconv.converters import dims, registry
 from padconv.converters.builder import Builder, Context, Value
 from padconv.converters.translator import adopt_name
 from padconv.schemas.graph import Array, Graph, Node, Tensor
@@ -57,7 +57,9 @@ class Rewriter(Builder):
             for rule in self.rules.get(node.op, ()):
                 found = rule(self, node)
                 if found is not None:
-                    return [found] if isinstance(found, Tensor) else list(found)
+                    # A new node may have inherited a grid that the old result, perhaps an output, did not have.
+                    pairs = zip(registry.results(found), node.outputs, strict=True)
+                    return [self.requantize(new, old.quant) for new, old in pairs]
             return None
         finally:
             self.depth -= 1
@@ -119,10 +121,13 @@ def prune(graph: Graph) -> None:
             node.inputs = []  # frees the weights of a dead node at once, in spite of reference cycles
 
 
-def with_constant(x: Tensor | Node | None, *ops: str) -> tuple[Tensor, Array] | None:
-    """The other operand and the constant of a binary node. Only Add, Mul, Max and Min may have the constant first."""
+def with_constant(x: Tensor | Node | None, *ops: str, rounded: bool = False) -> tuple[Tensor, Array] | None:
+    """The other operand and the constant of a binary node, whose result is on no grid unless `rounded` allows it.
+
+    Only Add, Mul, Max and Min may have the constant first.
+    """
     node = x.producer if isinstance(x, Tensor) else x
-    if node is None or node.op not in ops or node.output.quant is not None:
+    if node is None or node.op not in ops or (node.output.quant is not None and not rounded):
         return None
     first, second = node.inputs
     if first.data is not None and node.op in ("Add", "Mul", "Max", "Min"):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from padconv.converters.builder import Context
 from padconv.converters.passes import (
     absorb_quantization,
     channels_last,
+    cheaper,
+    clips,
     fold_affine,
     fuse_padding,
     layer_norm,
@@ -16,9 +16,11 @@ from padconv.converters.passes import (
     sink_squeezes,
 )
 from padconv.converters.passes.deduplicate import deduplicate
-from padconv.converters.passes.rewriter import prune, rewrite
+from padconv.converters.passes.rewriter import Rule, prune, rewrite
 from padconv.converters.passes.sink_transposes import sink_transposes
 from padconv.schemas.graph import Graph
+
+_LOCAL = (simplify.RULES, clips.RULES, clips.GRID_RULES)
 
 
 def absorb(graph: Graph, context: Context) -> None:
@@ -27,36 +29,36 @@ def absorb(graph: Graph, context: Context) -> None:
     if any(node.op in ("Real", "Raw", "Requantize") for node in graph.walk()):
         deduplicate(graph)
         while rewrite(graph, context, absorb_quantization.RULES):
-            pass
+            deduplicate(graph)
         absorb_quantization.absorb_interface(graph)
 
 
 def _tidy(graph: Graph, context: Context) -> None:
     """What both targets gain from, with the channels second."""
     context.progress("optimising", 0)
-    rewrite(graph, context, absorb_quantization.RULES, simplify.RULES)
+    rewrite(graph, context, absorb_quantization.RULES, *_LOCAL)
     deduplicate(graph)
     sink_transposes(graph, context)
     context.progress("optimising", 0.3)
-    rewrite(graph, context, simplify.RULES, recognise.RULES, sink_squeezes.RULES)
-    rewrite(graph, context, simplify.RULES, fuse_padding.RULES, fold_affine.RULES)
+    rewrite(graph, context, *_LOCAL, recognise.RULES, sink_squeezes.RULES)
+    rewrite(graph, context, *_LOCAL, fuse_padding.RULES, fold_affine.RULES)
     context.progress("optimising", 0.6)
 
 
-def _finish(graph: Graph, context: Context, *more: dict[str, Any]) -> None:
+def _finish(graph: Graph, context: Context, *more: dict[str, Rule]) -> None:
     deduplicate(graph)
     sink_transposes(graph, context)
-    rewrite(graph, context, absorb_quantization.RULES, simplify.RULES, simplify.LATE_RULES, *more)
+    rewrite(graph, context, absorb_quantization.RULES, *_LOCAL, simplify.LATE_RULES, *more)
     deduplicate(graph)
 
 
 def for_onnx(graph: Graph, context: Context, opset: int) -> None:
     _tidy(graph, context)
-    _finish(graph, context, layer_norm.RULES if opset >= 17 else {})
+    _finish(graph, context, simplify.ONNX_RULES, layer_norm.RULES if opset >= 17 else {})
 
 
 def for_tflite(graph: Graph, context: Context) -> None:
     _tidy(graph, context)
     rewrite(graph, context, channels_last.RULES, {"Transpose": simplify.RULES["Transpose"]})
     sink_transposes(graph, context)
-    _finish(graph, context, simplify.TFLITE_RULES, recognise.TFLITE_RULES)
+    _finish(graph, context, simplify.TFLITE_RULES, cheaper.RULES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from padconv.converters import core, dims
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, with_constant
-from padconv.schemas.graph import FLOAT, Node, Shape, Tensor
+from padconv.schemas.graph import DType, Node, Tensor
 
 
 def _does_nothing(b: Rewriter, node: Node) -> Tensor | None:
@@ -36,11 +36,6 @@ def moves_no_data(x: Tensor, perm: Sequence[int]) -> bool:
     return order == sorted(order)
 
 
-def _as_constant_shape(shape: Shape) -> list[int] | None:
-    count = dims.open_count(shape)
-    return [n if isinstance(n, int) else -1 for n in shape] if count == 0 or (count == 1 and 0 not in shape) else None
-
-
 def _reshapes(b: Rewriter, node: Node) -> Tensor | None:
     """A chain of reshapes is its last one. A target with at most one open length needs no arithmetic."""
     x, y = node.inputs[0], node.output
@@ -51,14 +46,14 @@ def _reshapes(b: Rewriter, node: Node) -> Tensor | None:
         x = earlier.inputs[0]
     if x.quant != y.quant or x.shape == y.shape:
         return x if x.quant == y.quant else None
-    computed, target = node.op == "Reshape" and node.inputs[1].data is None, _as_constant_shape(y.shape)
+    computed, target = node.op == "Reshape" and node.inputs[1].data is None, dims.constant_shape(y.shape)
     if target is not None and (computed or x is not node.inputs[0]):
         return b.reshape(x, target)
     return b.op("Reshape", x, node.inputs[1]) if computed and x is not node.inputs[0] else None
 
 
 def _transpose_as_reshape(b: Rewriter, node: Node) -> Tensor | None:
-    target = _as_constant_shape(node.output.shape)
+    target = dims.constant_shape(node.output.shape)
     if target is None or not keeps_grid(node) or not moves_no_data(node.inputs[0], node.attrs["perm"]):
         return None
     return b.reshape(node.inputs[0], target)
@@ -70,67 +65,30 @@ def _casts(b: Rewriter, node: Node) -> Tensor | None:
     if middle.producer is None or middle.op != "Cast" or middle.quant or node.output.quant:
         return None
     x = middle.producer.inputs[0]
-    exact = np.can_cast(x.dtype, middle.dtype) and (
-        x.dtype.kind == middle.dtype.kind or x.dtype.itemsize < middle.dtype.itemsize
-    )
+    wider = x.dtype.kind == middle.dtype.kind or x.dtype.itemsize < middle.dtype.itemsize
     sizes = x.items is not None and x.dtype.kind == middle.dtype.kind == "i"
-    return b.cast(x, node.output.dtype) if (exact or sizes or _whole_bytes(x, middle)) and not x.quant else None
+    exact = (wider and np.can_cast(x.dtype, middle.dtype)) or sizes or _is_rounded_into(x, middle.dtype)
+    return b.cast(x, node.output.dtype) if exact and not x.quant else None
 
 
-def _whole_bytes(x: Tensor, middle: Tensor) -> bool:
-    """Whether `x` is a rounded value plus a rounded offset, clipped to a byte, as dynamic quantisation makes it."""
-    if (
-        middle.dtype != np.uint8
-        or x.producer is None
-        or x.op != "Clip"
-        or (x.producer.attrs["low"], x.producer.attrs["high"]) != (0, 255)
-    ):
+def _is_rounded_into(x: Tensor, dtype: DType) -> bool:
+    """Whether `x` is a whole number clipped to the range of an integer type, as quantising in floats makes it."""
+    clip = x.producer
+    if clip is None or clip.op != "Clip" or dtype.kind not in "iu" or dtype.itemsize > 2:
         return False
-    total = x.producer.inputs[0].producer
-    return total is not None and total.op == "Add" and all(t.op == "Round" for t in total.inputs)
-
-
-def _clips(b: Rewriter, node: Node) -> Tensor | None:
-    x, y, low, high = node.inputs[0], node.output, node.attrs["low"], node.attrs["high"]
-    if y.quant is not None:  # a grid clips too
-        bounds = np.iinfo(y.stored)
-        if y.quant.stored([low, high]).tolist() == [bounds.min, bounds.max]:
-            return b.requantize(x, y.quant)
-    earlier = b.only(x, "Clip")
-    if earlier is None or not earlier.attrs["low"] <= earlier.attrs["high"] or not low <= high:
-        return None
-    least, most = (min(max(earlier.attrs[key], low), high) for key in ("low", "high"))
-    return b.op("Clip", earlier.inputs[0], low=least, high=most, grid=y.quant)
-
-
-def _bound_as_clip(b: Rewriter, node: Node) -> Tensor | None:
-    """Only where TFLite can fuse the clip: a bound of 0 from below, or one from above on such a clip."""
-    found = with_constant(node, node.op)
-    if found is None or found[1].size != 1 or found[0].dtype != FLOAT:
-        return None
-    x, bound = found[0], found[1].item()
-    if node.op == "Max":
-        return b.clip(x, low=0) if bound == 0 else None
-    return b.clip(x, high=bound) if bound == 6 or x.op == "Clip" else None
+    total = clip.inputs[0]
+    terms = total.producer.inputs if total.producer and total.op == "Add" else [total]
+    whole = all(t.op == "Round" or (t.data is not None and not (t.value % 1).any()) for t in terms)
+    return whole and (clip.attrs["low"], clip.attrs["high"]) == (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _slices(b: Rewriter, node: Node) -> Tensor | None:
     earlier = b.only(node.inputs[0], "Slice")
-    if (
-        earlier is None
-        or set(earlier.attrs["axes"]) & set(node.attrs["axes"])
-        or node.inputs[0].items
-        or node.output.quant
-    ):
+    if earlier is None or set(earlier.attrs["axes"]) & set(node.attrs["axes"]) or node.inputs[0].items:
         return None
     starts, ends = (b.concat([earlier.inputs[i], node.inputs[i]], 0) for i in (1, 2))
-    return b.op(
-        "Slice",
-        earlier.inputs[0],
-        starts,
-        ends,
-        **{key: earlier.attrs[key] + node.attrs[key] for key in ("axes", "steps")},
-    )
+    joined = {key: earlier.attrs[key] + node.attrs[key] for key in ("axes", "steps")}
+    return b.op("Slice", earlier.inputs[0], starts, ends, **joined)
 
 
 def _needless_expand(b: Rewriter, node: Node) -> Tensor | None:
@@ -145,16 +103,33 @@ def _needless_expand(b: Rewriter, node: Node) -> Tensor | None:
 
 def _mean_then_flatten(b: Rewriter, node: Node) -> Tensor | None:
     x, mean = node.inputs[0], node.inputs[0].producer
-    if (
-        mean is None
-        or mean.op not in core.REDUCTIONS
-        or b.uses[x] != 1
-        or not mean.attrs["keepdims"]
-        or not keeps_grid(node)
-    ):
+    if mean is None or mean.op not in core.REDUCTIONS or b.uses[x] != 1:
+        return None
+    if not (mean.attrs["keepdims"] and keeps_grid(node)):
         return None
     rest = tuple(n for axis, n in enumerate(x.shape) if axis not in mean.attrs["axes"])
     return b.copy(mean, keepdims=False, grid=x.quant)[0] if rest == node.output.shape else None
+
+
+def _dense_between_reshapes(b: Rewriter, node: Node) -> Tensor | None:
+    """ONNX's Gemm takes only matrices, but TFLite's dense layer takes any rank."""
+    dense = node.inputs[0].producer
+    if dense is None or dense.op != "Gemm" or b.uses[dense.output] != 1 or not keeps_grid(node):
+        return None
+    flatten = dense.inputs[0].producer
+    if flatten is None or flatten.op not in core.RESHAPES or not keeps_grid(flatten):
+        return None
+    x, (filters, depth) = flatten.inputs[0], dense.inputs[1].shape
+    fits = x.rank > 1 and x.shape[-1] == depth and node.output.shape == (*x.shape[:-1], filters)
+    return b.copy(dense, x, grid=node.output.quant)[0] if fits else None
+
+
+def _mean_as_pool(b: Rewriter, node: Node) -> Tensor | None:
+    """ONNX Runtime has an integer kernel for a global pool, which keeps its axes, and none for a mean."""
+    x, grid = node.inputs[0], node.output.quant
+    if not (x.quant and grid) or x.rank != 4 or node.attrs != {"axes": (2, 3), "keepdims": False}:
+        return None
+    return b.squeeze(b.copy(node, keepdims=True, grid=grid)[0], 2, 3)
 
 
 RULES: dict[str, Rule] = {
@@ -163,11 +138,10 @@ RULES: dict[str, Rule] = {
     "Transpose": _transposes,
     "Reshape Squeeze Unsqueeze": _reshapes,
     "Cast": _casts,
-    "Clip": _clips,
-    "Max Min": _bound_as_clip,
     "Slice": _slices,
     "Add Sub Mul Div Where Equal": _needless_expand,
 }
 # Only after transposes have sunk, since these hide a layout from that pass.
 LATE_RULES: dict[str, Rule] = {"Transpose": _transpose_as_reshape}
-TFLITE_RULES: dict[str, Rule] = {"Reshape Squeeze": _mean_then_flatten}
+TFLITE_RULES: dict[str, Rule] = {"Reshape Squeeze": _mean_then_flatten, "Reshape Unsqueeze": _dense_between_reshapes}
+ONNX_RULES: dict[str, Rule] = {"ReduceMean": _mean_as_pool}

@@ -1,4 +1,4 @@
-"""Push Squeeze below elementwise operators, so that one-dimensional convolutions stay four-dimensional between layers."""
+"""Push Squeeze down the graph, so that one-dimensional convolutions stay four-dimensional between layers."""
 
 from __future__ import annotations
 
@@ -10,26 +10,21 @@ from padconv.schemas.graph import ABSENT, Node, Tensor
 from padconv.schemas.pad import with_pairs
 
 
+def _squeeze_of(x: Tensor, rank: int) -> Node | None:
+    """The Squeeze that makes `x` of what a window operator gave."""
+    node = x.producer
+    if node is None or node.op != "Squeeze" or x.rank != rank or not keeps_grid(node):
+        return None
+    return node if node.inputs[0].rank == 4 and _from_window(node.inputs[0]) else None
+
+
 def _below(b: Rewriter, node: Node) -> Tensor | None:
-    live = [
-        t
-        for t in (node.inputs if node.op in core.ELEMENTWISE or node.op == "Concat" else node.inputs[:1])
-        if t.data is None
-    ]
-    squeezes = [
-        t.producer
-        for t in live
-        if t.producer and t.op == "Squeeze" and keeps_grid(t.producer) and t.rank == node.output.rank
-    ]
-    if (
-        not live
-        or len(squeezes) < len(live)
-        or any(s.attrs != squeezes[0].attrs or s.inputs[0].rank != 4 for s in squeezes)
-    ):
+    rank, live = node.output.rank, [t for t in node.inputs if t.data is None]
+    squeezes = {t: squeeze for t in live if (squeeze := _squeeze_of(t, rank))}
+    choices = {squeeze.attrs["axes"] for squeeze in squeezes.values()}
+    if len(choices) != 1 or any(t not in squeezes for t in live) or (node.op == "Pad" and len(node.inputs) > 1):
         return None
-    axes, changes = squeezes[0].attrs["axes"], dict[str, Any]()
-    if not all(_from_window(s.inputs[0]) for s in squeezes) or (node.op == "Pad" and len(node.inputs) > 1):
-        return None
+    axes, changes = choices.pop(), dict[str, Any]()
     if node.op == "Pad":
         pairs = node.attrs["spec"].to_tflite()
         for axis in axes:
@@ -38,11 +33,7 @@ def _below(b: Rewriter, node: Node) -> Tensor | None:
     if node.op == "Concat":
         changes["axis"] = [axis for axis in range(4) if axis not in axes][node.attrs["axis"]]
     inputs = [
-        t.producer.inputs[0]
-        if t.producer
-        else t
-        if t.rank == 0
-        else b.unsqueeze(b.with_rank(t, node.output.rank), *axes)
+        squeezes[t].inputs[0] if t in squeezes else b.unsqueeze(b.with_rank(t, rank), *axes) if t.rank else t
         for t in node.inputs
     ]
     return b.squeeze(b.copy(node, *inputs, grid=node.output.quant, **changes)[0], *axes)

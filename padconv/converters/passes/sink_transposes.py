@@ -11,7 +11,7 @@ from typing import Any
 
 from padconv.converters import core, dims
 from padconv.converters.builder import Context
-from padconv.converters.passes.rewriter import Rewriter, keeps_grid, rewrite
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY
 from padconv.converters.passes.simplify import moves_no_data
 from padconv.converters.passes.transposed_reshape import reshape_order
@@ -29,19 +29,15 @@ _OPEN_LENGTH = 32
 
 def _behind(x: Tensor) -> tuple[Tensor, Perm] | None:
     node = x.producer
-    return (
-        (node.inputs[0], node.attrs["perm"])
-        if node is not None and node.op == "Transpose" and keeps_grid(node)
-        else None
-    )
+    found = node is not None and node.op == "Transpose" and keeps_grid(node)
+    return (node.inputs[0], node.attrs["perm"]) if node and found else None
 
 
 def _cost(x: Tensor, perm: Perm) -> float:
     if perm == tuple(range(len(perm))):
         return 0
-    return _OVERHEAD + (
-        0 if moves_no_data(x, perm) else math.prod(n if isinstance(n, int) else _OPEN_LENGTH for n in x.shape)
-    )
+    size = math.prod(n if isinstance(n, int) else _OPEN_LENGTH for n in x.shape)
+    return _OVERHEAD + (0 if moves_no_data(x, perm) else size)
 
 
 def _without(perm: Perm, axes: Sequence[int]) -> Perm:
@@ -68,9 +64,8 @@ def _plan(node: Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
     if op == "Pad":
         return {"spec": permuted(attrs["spec"], core.inverse(perm))}, perm
     if op in core.REDUCTIONS or op == "Squeeze":
-        return {"axes": tuple(sorted(perm[axis] for axis in attrs["axes"]))}, perm if attrs.get(
-            "keepdims"
-        ) else _without(perm, attrs["axes"])
+        after = perm if attrs.get("keepdims") else _without(perm, attrs["axes"])
+        return {"axes": tuple(sorted(perm[axis] for axis in attrs["axes"]))}, after
     if op in ("Reshape", "Unsqueeze") and (order := reshape_order(node, perm)) is not None:
         after = core.inverse(order)
         return ({"axes": tuple(sorted(after[axis] for axis in attrs["axes"]))} if op == "Unsqueeze" else {}), after
@@ -100,14 +95,9 @@ class _Sinker:
         for x in dict.fromkeys(node.inputs[i] for i in _operands(node)):
             behind = _behind(x)
             if behind is not None:
-                change -= _cost(*behind) * (
-                    1 if node.output in self.meets else node.inputs.count(x) / max(b.uses[x], 1)
-                )
-                change += (
-                    _cost(behind[0], tuple(behind[1][axis] for axis in undo))
-                    if x.rank == len(perm)
-                    else _cost(x, (1, 0))
-                )
+                share = 1 if node.output in self.meets else node.inputs.count(x) / max(b.uses[x], 1)
+                left = (behind[0], tuple(behind[1][axis] for axis in undo)) if x.rank == len(perm) else (x, (1, 0))
+                change += _cost(*left) - share * _cost(*behind)
             elif x.data is None and x.size != 1 and (x, undo) not in self.transposed:
                 change += _cost(Tensor(x.dtype, (1,) * (len(perm) - x.rank) + x.shape), undo)
         for y in node.outputs:
@@ -124,11 +114,10 @@ class _Sinker:
         plans = [(perm, plan) for perm in found if (plan := _plan(node, perm)) is not None]
         if not plans or any(t.quant and t.quant.axis is not None and t.data is None for t in node.inputs):
             return None
-        change, perm, (attrs, after) = min(
-            ((self._change(b, node, p, plan[1]), p, plan) for p, plan in plans), key=lambda c: c[0]
-        )
-        if change > 0:
+        changes = [self._change(b, node, perm, after) for perm, (_, after) in plans]
+        if min(changes) > 0:
             return None
+        perm, (attrs, after) = plans[changes.index(min(changes))]
         undo, inputs = core.inverse(perm), list(node.inputs)
         for i in positions:
             inputs[i] = self._undone(b, inputs[i], undo)
@@ -161,33 +150,27 @@ def _shape_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
 def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     """A dense layer on a flattened image can have its weights reordered instead of the image."""
     flatten, weights = node.inputs[0].producer, node.inputs[1]
-    if (
-        flatten is None
-        or flatten.op != "Reshape"
-        or weights.data is None
-        or b.uses[weights] != 1
-        or not keeps_grid(flatten)
-    ):
+    if flatten is None or flatten.op != "Reshape" or flatten.output.rank != 2 or not keeps_grid(flatten):
         return None
     image, behind = flatten.inputs[0], _behind(flatten.inputs[0])
-    if (
-        behind is None
-        or behind[1][0] != 0
-        or flatten.output.rank != 2
-        or dims.total(image.shape[1:]) != weights.shape[1]
-    ):
+    if behind is None or behind[1][0] != 0 or moves_no_data(*behind) or dims.total(image.shape[1:]) != weights.shape[1]:
         return None
-    if moves_no_data(*behind) or b.uses[flatten.output] != 1:
+    if weights.data is None or b.uses[weights] != 1 or b.uses[flatten.output] != 1:
         return None
-    filters = b.transpose(
-        b.reshape(weights, dims.fixed_shape((weights.shape[0], *image.shape[1:]))), core.inverse(behind[1])
-    )
+    if weights.quant is not None and weights.quant.axis == 1:  # its scales would not survive the reshapes
+        return None
+    filters = b.reshape(weights, dims.fixed_shape((weights.shape[0], *image.shape[1:])))
+    filters = b.transpose(filters, core.inverse(behind[1]))
     rows, matrix = b.reshape(behind[0], [-1, b.dim(weights, 1)]), b.reshape(filters, b.sizes(weights))
     return b.copy(node, rows, matrix, grid=node.output.quant)[0]
 
 
-def sink_transposes(graph: Graph, context: Context) -> bool:
+def sink_transposes(graph: Graph, context: Context) -> None:
     if not any(node.op == "Transpose" for node in graph.walk()):
-        return False
-    rules = {" ".join(sorted(_PASSING)): _Sinker(graph).sink, "Shape": _shape_of_transposed, "Gemm": _into_dense_layer}
-    return rewrite(graph, context, {"Transpose": SIMPLIFY["Transpose"]}, rules, again=False)
+        return
+    rules: dict[str, Rule] = {
+        " ".join(sorted(_PASSING)): _Sinker(graph).sink,
+        "Shape": _shape_of_transposed,
+        "Gemm": _into_dense_layer,
+    }
+    rewrite(graph, context, {"Transpose": SIMPLIFY["Transpose"]}, rules, again=False)

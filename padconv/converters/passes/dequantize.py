@@ -1,0 +1,36 @@
+"""`--dequantize`: take every grid away but those of the interface."""
+
+from __future__ import annotations
+
+from padconv.converters import core
+from padconv.converters.builder import Builder, Context
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
+
+# Their results stay within their grids' range anyway.
+_BOUNDED = core.MOVES | core.names("MaxPool AveragePool Resize Sigmoid Tanh Softmax")
+
+
+def dequantize(graph: Graph, context: Context) -> None:
+    """A grid's clipping stays: TFLite's converter drops an activation that the grid stands for."""
+    interface = [tensor.quant for tensor in graph.outputs]
+    for inner in graph.graphs():
+        builder = Builder(context)
+        for node in inner.nodes:
+            builder.label = node.name
+            node.inputs = [builder.requantize(t, None) if t.data is not None else t for t in node.inputs]
+            builder.nodes.append(node)
+            if node.op == "Requantize":
+                node.attrs = {"quant": None}
+            for index, tensor in enumerate(node.outputs):
+                if tensor.quant is None or node.op == "Real":
+                    continue
+                if node.op not in _BOUNDED:
+                    # Later nodes and subgraphs keep reading `tensor`, which becomes the clipped result.
+                    node.outputs[index] = free = Tensor(FLOAT, tensor.shape, producer=node)
+                    low, high = tensor.quant.range
+                    builder.nodes.append(Node("Clip", [free], [tensor], {"low": low, "high": high}, node.name))
+                tensor.quant = None
+        inner.nodes = builder.nodes
+    ends = Builder(context)
+    graph.outputs = [ends.requantize(tensor, grid) for tensor, grid in zip(graph.outputs, interface)]
+    graph.nodes += ends.nodes
