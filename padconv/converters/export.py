@@ -61,11 +61,15 @@ class Exporter(Target):
         return grid is not None and grid.dtype == self.byte == np.uint8 and same
 
     def in_float(self, node: Node) -> list[Tensor]:
-        grid = node.output.quant
-        if node.op != "Clip" or grid is None or not self._on_bytes(node):
-            return super().in_float(node)
-        low, high = (Tensor.constant(grid.stored(node.attrs[key])) for key in ("low", "high"))
-        return self.emit("Clip", node.inputs[0], low, high, out=node.outputs)
+        x, grid = node.inputs[0], node.output.quant
+        if grid and node.op == "Clip" and self._on_bytes(node):
+            low, high = (Tensor.constant(grid.stored(node.attrs[key])) for key in ("low", "high"))
+            return self.emit("Clip", x, low, high, out=node.outputs)
+        layer = grid and node.op in ("Conv", "ConvTranspose", "Gemm") and _was_quantised(x)
+        if layer and any(self.as_float(t).data is not None for t in node.inputs[1:]):
+            # Between DequantizeLinear and QuantizeLinear, ONNX Runtime would quantise the float operands itself.
+            node.inputs[0] = self.emit("Sum", self.as_float(x), out=[Tensor(FLOAT, x.shape)])[0]
+        return super().in_float(node)
 
     def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, int]]:
         """Never shared between weights: ONNX Runtime rewrites a weight's zero point in place."""
@@ -99,6 +103,13 @@ class Exporter(Target):
 
     def copy_of(self, x: Tensor) -> Tensor:
         return self.emit("Identity", x, out=[x.like()])[0]
+
+
+def _was_quantised(x: Tensor) -> bool:
+    """ONNX Runtime carries a grid forward through the operators that only select values."""
+    while x.producer is not None and x.op in core.SELECTIONS and x.quant is None:
+        x = x.producer.inputs[0]
+    return x.quant is not None or x.op == "DequantizeLinear"
 
 
 def needed_opset(graph: Graph) -> int:

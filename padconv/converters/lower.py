@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from padconv.converters import core, registry
 from padconv.converters.builder import Context, Length
 from padconv.converters.target import Target
+from padconv.converters.weighted import takes_four_bits
 from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor
 
 _NUMBERS = core.names("float32 int32 int64")
@@ -55,6 +57,9 @@ class Lowering(Target):
         return None if mirrors else KERNEL_TYPES.get(node.op)
 
     def runs_quantised(self, node: Node) -> bool:
+        types = self.kernel_types(node) if node.op in core.MOVES else None
+        if types is not None and node.output.stored.name not in types:
+            return False
         return node.op in registry.INTEGER_KERNELS and registry.INTEGER_KERNELS[node.op](node)
 
     def in_float(self, node: Node) -> list[Tensor]:
@@ -104,6 +109,8 @@ class Lowering(Target):
         """Weights in TFLite's order of axes. Quantised ones are reordered as stored, before their DEQUANTIZE."""
         if weights.producer is not None and weights.op == "DEQUANTIZE" and weights.producer.inputs[0].data is not None:
             return self.as_float(self.transpose(weights.producer.inputs[0], perm))
+        if weights.quant is not None and weights.quant.packed and not takes_four_bits(self.current):
+            weights = Tensor.constant(weights.data, quant=replace(weights.quant, packed=False), name=weights.name)
         result = self.transpose(weights, perm)
         result.name = result.name or weights.name
         return result
@@ -156,7 +163,7 @@ def float_operators(graph: Graph) -> Counter[str]:
         computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
         if widens or computes:
             floats.update(t for t in node.outputs if t.stored == FLOAT)
-        if computes:
+        if computes and node.op not in ("RESHAPE", "TRANSPOSE"):
             found[node.op] += 1
     return found
 

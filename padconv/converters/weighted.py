@@ -35,6 +35,11 @@ def has_integer_kernel(node: Node, channel_axis: int = 0) -> bool:
     return bool((np.abs(grid.real(grid.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
 
 
+def takes_four_bits(node: Node) -> bool:
+    """A transposed convolution refuses such weights, and a depthwise one on int16 misreads them."""
+    return node.op == "Conv" and (node.attrs["group"] == 1 or node.inputs[0].stored != np.int16)
+
+
 def bias_grid(x: Tensor, weights: Tensor) -> Quantization:
     """Integer kernels add the bias straight to their sums, so its scale is that of the products."""
     assert x.quant is not None and weights.quant is not None

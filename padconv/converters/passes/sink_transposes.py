@@ -14,11 +14,10 @@ from padconv.converters.builder import Context
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY
 from padconv.converters.passes.simplify import moves_no_data
-from padconv.converters.passes.transposed_reshape import reshape_order
+from padconv.converters.passes.transposed_reshape import Perm, reshape_order
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 from padconv.schemas.pad import permuted
 
-Perm = tuple[int, ...]
 _ALONG_AN_AXIS = core.names("Concat Split CumSum")
 _LAST_AXIS_ONLY = core.names("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
 _PASSING = core.ELEMENTWISE | core.REDUCTIONS | core.RESHAPES | _ALONG_AN_AXIS | _LAST_AXIS_ONLY
@@ -66,7 +65,9 @@ def _plan(node: Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
     if op in core.REDUCTIONS or op == "Squeeze":
         after = perm if attrs.get("keepdims") else _without(perm, attrs["axes"])
         return {"axes": tuple(sorted(perm[axis] for axis in attrs["axes"]))}, after
-    if op in ("Reshape", "Unsqueeze") and (order := reshape_order(node, perm)) is not None:
+    if op not in ("Reshape", "Unsqueeze"):
+        return None
+    if (order := reshape_order(node.inputs[0].shape, node.output.shape, perm, attrs.get("axes", ()))) is not None:
         after = core.inverse(order)
         return ({"axes": tuple(sorted(after[axis] for axis in attrs["axes"]))} if op == "Unsqueeze" else {}), after
     return None
@@ -147,6 +148,19 @@ def _shape_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
     return None if behind is None else b.gather(b.op("Shape", behind[0]), behind[1])
 
 
+def _up_through_reshape(b: Rewriter, node: Node) -> Tensor | None:
+    """In a channel shuffle the first transpose cannot sink past the reshape, but the second can rise to meet it."""
+    middle, target = node.inputs[0], dims.constant_shape(node.output.shape)
+    reshape = middle.producer
+    if reshape is None or reshape.op != "Reshape" or target is None or not (keeps_grid(node) and keeps_grid(reshape)):
+        return None
+    first, behind = reshape.inputs[0], _behind(reshape.inputs[0])
+    if behind is None or b.uses[first] != 1 or b.uses[middle] != 1:
+        return None
+    order = reshape_order(middle.shape, first.shape, core.inverse(node.attrs["perm"]))
+    return b.reshape(b.transpose(behind[0], [behind[1][axis] for axis in order]), target) if order else None
+
+
 def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     """A dense layer on a flattened image can have its weights reordered instead of the image."""
     flatten, weights = node.inputs[0].producer, node.inputs[1]
@@ -173,4 +187,5 @@ def sink_transposes(graph: Graph, context: Context) -> None:
         "Shape": _shape_of_transposed,
         "Gemm": _into_dense_layer,
     }
+    rules["Transpose"] = _up_through_reshape
     rewrite(graph, context, {"Transpose": SIMPLIFY["Transpose"]}, rules, again=False)

@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Sequence
 
 from padconv.converters import core, dims
-from padconv.schemas.graph import Dim, Node, Shape
+from padconv.schemas.graph import Dim, Shape
 
+Perm = tuple[int, ...]
 Group = tuple[list[int], list[int]]  # axes before a reshape, and the axes that hold the same elements after it
 
 
@@ -34,13 +35,15 @@ def _matching(ours: Sequence[Dim], theirs: Sequence[Dim]) -> tuple[int, int] | N
     return None
 
 
-def reshape_order(node: Node, perm: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The order that the result's axes have if `node` is applied before the transpose `perm`; None if it cannot be."""
-    before, after = node.inputs[0].shape, node.output.shape
+def reshape_order(before: Shape, after: Shape, perm: Perm, inserted: Sequence[int] = ()) -> Perm | None:
+    """The order that the result's axes have if a reshape is done before the transpose `perm`; None if it cannot be.
+
+    `inserted` are the axes of an Unsqueeze.
+    """
     if 0 in before or not after:
         return None
-    if node.op == "Unsqueeze":
-        kept = [axis for axis in range(len(after)) if axis not in node.attrs["axes"]]
+    if inserted:
+        kept = [axis for axis in range(len(after)) if axis not in inserted]
         order = [kept[axis] for axis in core.inverse(perm)]
     else:
         stored = [axis for axis in core.inverse(perm) if before[axis] != 1]
