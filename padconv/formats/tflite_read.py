@@ -167,6 +167,7 @@ def _check_order(graph: Graph) -> None:
             tensor.data = np.zeros([n if isinstance(n, int) else 0 for n in tensor.shape], tensor.stored)
 
     for node in graph.nodes:
-        need(node.inputs)
+        if node.op != "CUSTOM:ethos-u":  # Vela lists scratch memory among its inputs
+            need(node.inputs)
         ready.update(node.outputs)
     need(graph.outputs)
