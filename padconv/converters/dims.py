@@ -26,6 +26,12 @@ def open_count(shape: Sequence[Dim]) -> int:
     return sum(isinstance(n, Open) for n in shape)
 
 
+def constant_shape(shape: Shape) -> list[int] | None:
+    """A constant target for Reshape, where at most one length is open and none is zero."""
+    count = open_count(shape)
+    return [n if isinstance(n, int) else -1 for n in shape] if count == 0 or (count == 1 and 0 not in shape) else None
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidInputError(f"axis {axis} is outside a tensor of rank {rank}")
@@ -59,10 +65,10 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
     if op == "Equal":
         if a is b:
             return True
-        return False if any(isinstance(n, int) and n < 0 and _is_length(m) for n, m in ((a, b), (b, a))) else None
+        return False if any(isinstance(n, int) and n < 0 and is_length(m) for n, m in ((a, b), (b, a))) else None
     if isinstance(a, int):
-        assert isinstance(b, Open)
-        return combine(op, b, a) if op in ("Add", "Mul", "Max", "Min") else b.derive((op, a, "reversed"))
+        commutes = op in ("Add", "Mul", "Max", "Min")
+        return b.derive((op, a, "reversed")) if isinstance(b, Open) and not commutes else combine(op, b, a)
     if op == "Sub" and isinstance(b, int):
         op, b = "Add", -b
     if (op, b) in (("Add", 0), ("Mul", 1), ("Div", 1), ("FloorDiv", 1)) or (a is b and op in ("Max", "Min")):
@@ -77,12 +83,13 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
     return a.derive((op, b))
 
 
-def _is_length(dim: Dim) -> bool:
-    """Whether an open number cannot be negative."""
-    while isinstance(dim, Open) and dim.origin:
-        dim, how = dim.origin
-        if isinstance(how, tuple) and (how[0] == "Sub" or (isinstance(how[1], int) and how[1] < 0 and len(how) == 2)):
-            return False
+def is_length(dim: Dim | None) -> bool:
+    """Whether a number cannot be negative."""
+    if not isinstance(dim, Open):
+        return dim is not None and dim >= 0
+    match dim.origin:
+        case (first, (op, second, *_)) if op in ("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Max", "Min"):
+            return op != "Sub" and is_length(first) and is_length(second)
     return True
 
 

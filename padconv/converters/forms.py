@@ -31,6 +31,10 @@ def on_bytes(node: Node) -> bool:
     return on_one_grid(node) and node.output.stored.itemsize == 1
 
 
+def on_int8(node: Node) -> bool:
+    return on_one_grid(node) and node.output.stored == np.int8
+
+
 def regrid(b: Target, x: Tensor) -> Tensor:
     """`x` on the grid of the current node's result, as operators that only copy values demand."""
     return b.requantize(x, b.out.quant)
@@ -54,7 +58,7 @@ def merge_axes(b: Builder, x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor
 def from_start(b: Builder, indices: Tensor, n: Length | Tensor) -> Tensor:
     """ONNX counts a negative index from the end."""
     indices = indices if indices.dtype in (INT32, INT64) else b.cast(indices, INT32)
-    if indices.op in ("Range", "ArgMax", "ArgMin", "TopK", "NonZero") and _counts_up(indices):
+    if _never_negative(indices):
         return indices
     length = b.cast(n, indices.dtype) if isinstance(n, Tensor) else b.scalar(n, indices.dtype)
     if indices.data is None:
@@ -63,11 +67,13 @@ def from_start(b: Builder, indices: Tensor, n: Length | Tensor) -> Tensor:
     return b.add(indices, b.mul(length, negative)) if negative.any() else indices
 
 
-def _counts_up(indices: Tensor) -> bool:
-    assert indices.producer is not None
-    return indices.op != "Range" or (
-        indices.producer.inputs[0].scalar() == 0 and indices.producer.inputs[2].scalar() == 1
-    )
+def _never_negative(indices: Tensor) -> bool:
+    given = [t.scalar() for t in indices.producer.inputs] if indices.producer else []
+    if indices.op == "Range":
+        return given[::2] == [0, 1]
+    if indices.producer is not None and indices.op == "TopK":
+        return indices is indices.producer.outputs[1]
+    return indices.op in ("ArgMax", "ArgMin", "NonZero") or (indices.op == "Mod" and (given[1] or 0) > 0)
 
 
 def few(count: int, what: str) -> int:

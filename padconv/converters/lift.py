@@ -109,7 +109,7 @@ class Lifter(Translator):
         arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
         if not any(tensor.dtype.kind == "c" for tensor in inputs) or self.source.op in ("REAL", "IMAG", "COMPLEX_ABS"):
             return registry.results(handler(self, *arguments, **options))
-        if self.source.op not in _COMPLEX_MOVES:
+        if self.source.op not in _COMPLEX_MOVES or any(tensor.dtype.kind == "c" for tensor in inputs[1:]):
             raise UnsupportedError("arithmetic on complex tensors is not supported")
         moved = [registry.results(handler(self, part, *arguments[1:], **options))[0] for part in self.parts(inputs[0])]
         return [self.complex(*moved)]

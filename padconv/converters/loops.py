@@ -12,7 +12,7 @@ from typing import TypeVar
 from padconv.converters import dims
 from padconv.converters.builder import Builder, Length
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import BOOL, INT64, Dim, Open, Shape, Tensor
+from padconv.schemas.graph import BOOL, INT64, OPAQUE, Dim, Open, Shape, Tensor
 
 B = TypeVar("B", bound=Builder)
 
@@ -28,7 +28,11 @@ def _common_shape(a: Tensor, b: Tensor) -> Shape:
 
 
 def _off_grid(b: Builder, tensors: Iterable[Tensor]) -> list[Tensor]:
-    return [b.requantize(tensor, None) for tensor in tensors]
+    """The values that cross the border of a subgraph."""
+    found = [b.requantize(tensor, None) for tensor in tensors]
+    if any(tensor.dtype == OPAQUE for tensor in found):
+        raise UnsupportedError("it passes on a sequence or a string, which is not supported")
+    return found
 
 
 def branch(

@@ -120,8 +120,8 @@ def _range(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     if None not in (a, b, c):
         count = -((a - b) // c) if isinstance(a, int) else int(np.ceil((limit.value - start.value) / step.value))
         return _shaped(start, [max(count, 0)])
-    counted = a == 0 and c == 1 and limit.items is not None
-    return _shaped(start, [dims.as_dim(dims.items_of(limit)[0] if counted else None)])
+    [end] = dims.items_of(limit)
+    return _shaped(start, [dims.as_dim(end if (a, c) == (0, 1) and dims.is_length(end) else None)])
 
 
 @_rule("Transpose")
@@ -290,16 +290,21 @@ def _resize(x: Tensor, size: Tensor, *, mode: str, coords: str, last: bool = Fal
     return _spatial(x, _parts(x, last)[0], [dims.as_dim(n) for n in dims.items_of(size)], last)
 
 
+def _blocks(n: Dim, size: int) -> Dim:
+    if size < 1 or (isinstance(n, int) and n % size):
+        raise InvalidInputError(f"an axis of length {n} does not divide into blocks of {size}")
+    return dims.as_dim(dims.combine("Div", n, size))
+
+
 @_rule("DepthToSpace")
 def _depth_to_space(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
     channels, sizes = _parts(x, last)
-    shape = _spatial(x, -1, [dims.total([n, blocksize]) for n in sizes], last).shape
-    depth = dims.as_dim(dims.combine("Div", channels, blocksize**2))
-    return _shaped(x, [depth if n == -1 else n for n in shape])
+    depth = _blocks(channels, blocksize * abs(blocksize))
+    return _spatial(x, depth, [dims.total([n, blocksize]) for n in sizes], last)
 
 
 @_rule("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
     channels, sizes = _parts(x, last)
-    shrunk = [dims.as_dim(dims.combine("Div", n, blocksize)) for n in sizes]
+    shrunk = [_blocks(n, blocksize) for n in sizes]
     return _spatial(x, dims.total([channels, blocksize**2]), shrunk, last)

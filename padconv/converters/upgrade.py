@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padconv.converters import registry
+from padconv.converters import core, registry
 from padconv.converters.builder import Context
 from padconv.converters.translator import Translator
 from padconv.formats import onnx_standard
@@ -11,6 +11,8 @@ from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
+_READS_SEQUENCE = core.names("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
+_TAME = core.names("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
 
 
 class Upgrader(Translator):
@@ -33,8 +35,11 @@ class Upgrader(Translator):
         return "its result is random" if node.op.startswith(_RANDOM) else ""
 
     def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
-        if any(t.dtype == OPAQUE and t is not ABSENT for t in inputs):
-            raise UnsupportedError("strings, sequences and optionals are not supported")
+        operands = inputs[node.op in _READS_SEQUENCE :]
+        if any(t.dtype == OPAQUE and t is not ABSENT for t in operands):
+            raise UnsupportedError("it is not supported on strings, sequences and optionals")
+        if any(t.dtype.kind == "c" for t in inputs):
+            raise UnsupportedError("complex tensors are not supported")
         try:
             results = self._handle(node, inputs)
         except UnsupportedError:
@@ -50,17 +55,7 @@ class Upgrader(Translator):
     @staticmethod
     def _is_small_constant(node: Node, inputs: list[Tensor]) -> bool:
         """Whether the reference implementation may stand in: it can build nothing much larger than its inputs."""
-        tame = node.op in (
-            "Det",
-            "Unique",
-            "BitwiseAnd",
-            "BitwiseOr",
-            "BitwiseXor",
-            "BitwiseNot",
-            "BitShift",
-            "BitCast",
-        )
-        return tame and all(t.data is not None and t.data.size <= 2**16 for t in inputs)
+        return node.op in _TAME and all(t.data is not None and t.data.size <= 2**16 for t in inputs)
 
     def _handle(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         handler = registry.from_onnx.get(node.op)

@@ -22,7 +22,8 @@ def weights(op, directions=1, features=FEATURES, suffix=""):
 
 def recurrent(op, direction="forward", attributes="", more="", x=SEQUENCES, **operands):
     outputs = "y h c" if op == "LSTM" else "y h"
-    node = f'{", ".join(outputs.split())} = {op}<hidden_size={UNITS}, direction="{direction}"{attributes}>(x, w, r, b{more})'
+    attributes = f'hidden_size={UNITS}, direction="{direction}"{attributes}'
+    node = f"{', '.join(outputs.split())} = {op}<{attributes}>(x, w, r, b{more})"
     return graph(node, outputs=outputs, x=x, **weights(op, 1 + (direction == "bidirectional")), **operands)
 
 
@@ -103,14 +104,16 @@ CONTROL = [
         limit=values(50, 0, dtype=np.float32),
     ),
     graph(
-        "y = Loop(n, go, x) <body = b (int64 i, bool c, float[?, 3] h) => (d, next) { d = Identity(c) next = Concat<axis=0>(h, x) }>",
+        """y = Loop(n, go, x) <body = b (int64 i, bool c, float[?, 3] h) => (d, next) {
+            d = Identity(c) next = Concat<axis=0>(h, x) }>""",
         n=values(3, 0, 2, dtype=np.int64),
         go=values(True, True, False),
         x=X,
     ),
     graph(
         """y, z = Scan(h, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[1],
-            body = b (float[5, 3] s, float[5, 3] row) => (next, kept) { t = Tanh(s) next = Add(t, row) kept = Neg(next) }>""",
+            body = b (float[5, 3] s, float[5, 3] row) => (next, kept) {
+                t = Tanh(s) next = Add(t, row) kept = Neg(next) }>""",
         outputs="y z",
         h=data(5, 3),
         x=sizes((5, 2, 3), (5, 4, 3)),
@@ -131,7 +134,10 @@ SUPPRESSION = [
     ),
     suppression(limits={"most": Fixed(i64([9]))}),
     suppression(boxes=BOXES[..., [2, 1, 0, 3]]),
-    suppression("<center_point_box=1>", boxes=np.abs(BOXES)),
+    suppression(boxes=np.clip(BOXES, 0, 0.3)),
+    suppression(limits=LIMITS | {"overlap": f32([1])}, boxes=BOXES[:, [0, 1] * 10]),
+    suppression("<center_point_box=1>", boxes=BOXES - np.float32(0.5)),
+    suppression(limits=LIMITS | {"overlap": f32([0]), "floor": f32([-1])}, boxes=data(2, 20, 4)),
 ]
 ROWS = RECURRENT + CONTROL + SUPPRESSION
 

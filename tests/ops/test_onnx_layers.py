@@ -99,7 +99,8 @@ RESIZES = [
         s=values([1, 1, 2, 3], [1, 1, 0.5, 1.5], dtype=np.float32),
     ),
     graph(
-        'y = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=-9.0>(x, r, , s)',
+        """y = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=-9.0>
+        (x, r, , s)""",
         x=IMAGE,
         r=Fixed(f32([0, 0, 0.2, -0.3, 1, 1, 0.9, 1.2])),
         s=Fixed(i64([2, 4, 3, 6])),
@@ -123,12 +124,29 @@ SAMPLING = [
     graph("y = GridSample(x, g)", opset=20, x=data(2, 2, 3, 4, 5), g=data(2, 2, 3, 4, 3)),
     graph("g = AffineGrid(t, s) y = GridSample(x, g)", opset=20, x=IMAGE, t=data(2, 2, 3), s=Fixed(i64([2, 4, 3, 6]))),
 ]
+UNPOOLING = [
+    graph(
+        "y, i = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 0, 1], ceil_mode=1>(x)", outputs="y i", x=OPEN
+    ),
+    graph("y, i = MaxPool<kernel_shape=[2], dilations=[3], pads=[1, 0]>(x)", outputs="y i", x=np.sign(data(2, 3, 9))),
+    graph(
+        """p, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)
+        y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(p, i)""",
+        x=sizes((1, 3, 4, 6), (2, 3, 8, 2)),
+    ),
+    graph(
+        "y = Col2Im<strides=[2, 1], pads=[1, 0, 1, 2], dilations=[1, 2]>(x, s, k)",
+        x=sizes((1, 12, 12), (2, 12, 12)),
+        s=Fixed(i64([5, 4])),
+        k=Fixed(i64([3, 2])),
+    ),
+]
 TRANSFORMS = [
     graph("y = DFT<onesided=1>(x)", opset=17, x=data(2, 12, 1)),
     graph("y = DFT<inverse=1>(x, n)", opset=20, x=data(2, 3, 6, 2), n=Fixed(i64(8))),
     graph("y = STFT(x, hop, w)", opset=17, x=sizes((1, 50, 1), (2, 33, 1)), hop=Fixed(i64(5)), w=Fixed(data(16))),
 ]
-ROWS = NORMALISATIONS + TRANSFORMERS + RESIZES + SAMPLING + TRANSFORMS
+ROWS = NORMALISATIONS + TRANSFORMERS + RESIZES + SAMPLING + UNPOOLING + TRANSFORMS
 
 
 @table(ROWS)

@@ -1,6 +1,7 @@
 """ONNX's elementwise, reducing and indexing operators; size arithmetic; ranks above TFLite's limits."""
 
 import numpy as np
+import pytest
 from support.rows import Fixed, f32, graph, i32, i64, sizes, table, values
 from support.running import data
 
@@ -118,9 +119,31 @@ INDEXING = [
     ),
     graph("y = SpaceToDepth<blocksize=2>(x)", x=data(1, 3, 4, 6)),
 ]
-SIZE_ARITHMETIC = [
+SEQUENCES = [
+    graph("s = SplitToSequence<axis=2>(x, n) y = SequenceAt(s, i)", x=X, n=number(2), i=number(-1)),
+    graph("s = SplitToSequence<axis=1, keepdims=0>(x) y = ConcatFromSequence<axis=-1, new_axis=1>(s)", x=X),
+    graph("s = SplitToSequence(x, n) t = SequenceErase(s, i) y = SequenceAt(t, i)", x=X, n=i64([1, 1]), i=number(0)),
     graph(
-        "s = Shape(x) n = Gather(s, one) m = Mul(n, two) t = Concat<axis=0>(m, rest) z = Tile(x, twice) y = Reshape(z, t)",
+        """e = SequenceEmpty() s = SequenceInsert(e, x) a = Abs(x) t = SequenceInsert(s, a, i)
+        n = SequenceLength(t) y = ConcatFromSequence<axis=1>(t)""",
+        outputs="y n",
+        x=OPEN,
+        i=number(-1),
+    ),
+    graph("a = Abs(x) s = SequenceConstruct(x, a) y = SequenceAt(s, i)", x=OPEN, i=number(1)),
+]
+SIZE_ARITHMETIC = [
+    graph("y = Range(a, z, step)", a=i32(3), z=values(-4, 9, dtype=np.int32), step=i32(-2)),
+    graph(
+        "s = Shape(x) n = Gather(s, one) m = Sub(n, five) y = Range(zero, m, one)",
+        x=OPEN,
+        zero=number(0),
+        one=number(1),
+        five=number(5),
+    ),
+    graph(
+        """s = Shape(x) n = Gather(s, one) m = Mul(n, two) t = Concat<axis=0>(m, rest)
+        z = Tile(x, twice) y = Reshape(z, t)""",
         x=OPEN,
         one=ints(1),
         two=ints(2),
@@ -154,14 +177,23 @@ HIGH_RANKS = [
     graph("y, z = Split<axis=3, num_outputs=2>(x)", outputs="y z", x=SEVEN),
     graph("y = ReduceSum(x, a)", x=NINE, a=ints(1, 2, 5)),
     graph("y = Softmax<axis=3>(x)", x=SEVEN),
+    graph("y = Erf(x)", x=SEVEN),
+    graph("y = Scan(x) <num_scan_inputs=1, body = b (row) => (kept) { kept = Neg(row) }>", x=NINE),
     graph("y = MatMul(x, w)", x=SEVEN, w=data(4, 5, 2, 3)),
     graph("y = Tile(x, r)", x=SEVEN, r=ints(1, 2, 1, 1, 3, 1, 2)),
     graph("y = Expand(x, s)", x=NINE, s=ints(4, 1, 1, 1, 1, 1)),
     graph("y = Gather<axis=3>(x, i)", x=SEVEN, i=ints(3, 0)),
 ]
-ROWS = ELEMENTWISE + REDUCTIONS + INDEXING + SIZE_ARITHMETIC + HIGH_RANKS
+ROWS = ELEMENTWISE + REDUCTIONS + INDEXING + SEQUENCES + SIZE_ARITHMETIC + HIGH_RANKS
 
 
 @table(ROWS)
 def test_operator(row, tmp_path):
     row.check(tmp_path)
+
+
+@pytest.mark.parametrize("x", [X, OPEN, i32(LONGS)], ids=["fixed", "open", "int32"])
+def test_a_value_is_not_overwritten_through_a_reshape_of_it(x, tmp_path):
+    """LiteRT would compute `m` in the memory of `v`, which `y` has yet to read."""
+    nodes = "a = Abs(x) v = Sub(a, x) w = Reshape(v, flat) f = Reshape(x, flat) m = Mul(w, f) z = Neg(m) y = Neg(v)"
+    graph(nodes, outputs="z y", x=x, flat=ints(-1)).check(tmp_path)

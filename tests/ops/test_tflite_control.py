@@ -86,7 +86,7 @@ def test_one_of_several_signatures_has_to_be_chosen(tmp_path):
     source = write(tmp_path / "two.tflite", [traced(encode, SPEC), traced(decode, SPEC)], tf.Module())
     check(source, X, want=[X @ WEIGHTS], signature="encode")
     check(source, X, want=[np.maximum(X, 0)[:, 1:]], signature="decode")
-    with pytest.raises(InvalidInputError, match="--signature with one of: (encode, decode|decode, encode)"):
+    with pytest.raises(InvalidInputError, match=r"--signature with one of: (encode, decode|decode, encode)"):
         convert(source)
 
 

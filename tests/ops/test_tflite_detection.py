@@ -90,5 +90,5 @@ def test_fast_suppression_zeroes_the_rows_that_litert_leaves_unwritten(row, tmp_
 
 def test_soft_suppression_is_refused(tmp_path):
     source = written("", lambda *inputs: scored_nms(*inputs, 0.5), BOXES, SCORES).write(tmp_path)
-    with pytest.raises(UnsupportedError, match="NON_MAX_SUPPRESSION_V5.*soft"):
+    with pytest.raises(UnsupportedError, match=r"NON_MAX_SUPPRESSION_V5.*soft"):
         convert(source)

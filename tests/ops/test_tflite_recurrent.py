@@ -96,8 +96,9 @@ ROWS = [
     *(rnn(activation) for activation in (0, RELU, 2, RELU6, TANH)),
     rnn(TANH, time_major=True),
     built("RNN", X[:, 0], *rnn_operands(), out=[[BATCH, UNITS]], attrs={"fused_activation_function": RELU}),
-    bidirectional("LSTM", merge_outputs=True, time_major=False),
-    bidirectional("LSTM", merge_outputs=False, time_major=True, peepholes=True),
+    # With merged outputs and the batch first, LiteRT reads beyond its state tensors.
+    bidirectional("LSTM", merge_outputs=True, time_major=True),
+    bidirectional("LSTM", merge_outputs=False, time_major=False, peepholes=True),
     bidirectional("RNN", merge_outputs=False, time_major=False),
     bidirectional("RNN", merge_outputs=True, time_major=True),
 ]

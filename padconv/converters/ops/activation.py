@@ -10,7 +10,7 @@ import numpy as np
 from padconv.converters import dims
 from padconv.converters.builder import Builder, product
 from padconv.converters.export import Exporter
-from padconv.converters.forms import on_bytes, on_one_grid, one_hot, plain, regrid
+from padconv.converters.forms import merge_axes, on_bytes, on_int8, on_one_grid, one_hot, plain, regrid
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.upgrade import Upgrader
@@ -18,6 +18,7 @@ from padconv.schemas.graph import FLOAT, Tensor
 from padconv.schemas.quantization import Quantization
 
 _NAMES = {"Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH", "Elu": "ELU"}
+_SOFTMAX_RANK = 6  # above it, XNNPACK accepts the operator and then fails
 RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 from_tflite.update({name: plain(op) for op, name in _NAMES.items()})
@@ -119,7 +120,8 @@ def _with_kernel_grid(
         grid = Quantization.of(wanted.dtype, 2.0**-15)
     else:
         grid = Quantization.of(np.int8, 2.0**-bits_per_unit, zero).stored_as(wanted.dtype)
-    if wanted.step < 0.99 * grid.step:
+    # The 8-bit tables of LOGISTIC and TANH are exact, and so within a step of a grid that is almost twice as fine.
+    if wanted.step < (0.99 if name == "SOFTMAX" or wanted.dtype.itemsize == 2 else 0.51) * grid.step:
         return b.in_float(b.current)
     [y] = b.emit(name, x, out=[b.out if grid == wanted else Tensor(FLOAT, x.shape, quant=grid)], **options)
     return regrid(b, y)
@@ -128,19 +130,25 @@ def _with_kernel_grid(
 to_tflite("HardSwish", "Elu")(lambda b, x: b.emit(_NAMES[b.current.op], x))
 to_tflite("Sigmoid")(lambda b, x: _with_kernel_grid(b, "LOGISTIC", x, 8, -128))
 to_tflite("Tanh")(lambda b, x: _with_kernel_grid(b, "TANH", x, 7, 0))
-to_tflite("Softmax")(lambda b, x, axis: _with_kernel_grid(b, "SOFTMAX", x, 8, -128, beta=1.0))
 to_tflite("LogSoftmax")(lambda b, x, axis: b.emit("LOG_SOFTMAX", x))
 to_tflite("LeakyRelu")(lambda b, x, alpha: b.emit("LEAKY_RELU", x, alpha=alpha))
 to_tflite("Gelu")(lambda b, x, approximate: b.emit("GELU", x, approximate=approximate))
-INTEGER_KERNELS.update(
-    dict.fromkeys(["Sigmoid", "Tanh", "Softmax", "HardSwish", "LeakyRelu", "Gelu"], on_bytes), Clip=on_one_grid
-)
+INTEGER_KERNELS.update(dict.fromkeys(["Tanh", "Softmax", "HardSwish", "Gelu"], on_bytes), Elu=on_int8)
+INTEGER_KERNELS.update(dict.fromkeys(["Sigmoid", "LeakyRelu", "Clip"], on_one_grid))
+
+
+@to_tflite("Softmax")
+def lower_softmax(b: Lowering, x: Tensor, *, axis: int) -> Tensor | list[Tensor]:
+    if x.rank <= _SOFTMAX_RANK:
+        return _with_kernel_grid(b, "SOFTMAX", x, 8, -128, beta=1.0)
+    return b.reshape(b.op("Softmax", merge_axes(b, x, [range(axis), [axis]]), axis=1, grid=b.out.quant), b.sizes(x))
 
 
 @to_tflite("Clip")
 def lower_clip(b: Lowering, x: Tensor, *, low: float, high: float) -> Tensor | list[Tensor]:
     name = next((name for name, bounds in RANGES.items() if bounds == (low, high)), None)
-    if name is not None and name != "RELU_0_TO_1":  # XNNPACK does not take that one
+    # XNNPACK does not take RELU_0_TO_1, and RELU_N1_TO_1 has no int16 kernel.
+    if name in ("RELU", "RELU6") or (name == "RELU_N1_TO_1" and x.stored != np.int16):
         return b.emit(name, x)
     grid = b.out.quant
     x = regrid(b, x)

@@ -17,6 +17,8 @@ from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, Dim, Graph, Open, Tensor
 
+_UPDATE_RANK = 8  # DYNAMIC_UPDATE_SLICE's limit
+
 
 @from_tflite("IF")
 def lift_if(b: Lifter, condition: Tensor, *arguments: Tensor, then_graph: Graph, else_graph: Graph) -> list[Tensor]:
@@ -153,7 +155,8 @@ def lower_loop(
     )
     shapes = [[_length_outside(b, n, [*carried, *arguments]) for n in t.shape] for t in collected]
     # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, beside its shape.
-    rows = condition is None and all(n is not None for shape in shapes for n in shape)
+    rows = condition is None and all(t.rank < _UPDATE_RANK for t in collected)
+    rows = rows and all(n is not None for shape in shapes for n in shape)
     stores = []
     for t, shape in zip(collected, shapes):
         if rows:

@@ -87,6 +87,18 @@ def lift_detection(
     return [*(b.unsqueeze(_filled(b, t, most * each), 0) for t in results), b.cast(b.vector([count]), FLOAT)]
 
 
+def _set_apart(b: Builder, boxes: Tensor, every: Tensor) -> Tensor:
+    """Move each box of no area, or `every` box, to a far cell of its own.
+
+    TFLite picks a box again and again unless it suppresses itself, which takes an area.
+    """
+    first, second = b.split(boxes, 2, [2, 2])
+    flat = b.op("Equal", b.mul(*b.split(b.sub(second, first), 2, [1, 1])), 0)
+    places = b.unsqueeze(b.cast(b.arange(0, b.dim(boxes, 1)), FLOAT), 1)
+    cells = b.add(b.mul(places, np.array([0, 1, 0, 1], FLOAT)), np.array([2.0**60, 0, 2.0**61, 1], FLOAT))
+    return b.where(flat if every.scalar() is False else b.op("Or", flat, every), cells, boxes)
+
+
 @from_onnx("NonMaxSuppression")
 def upgrade_nms(
     b: Upgrader,
@@ -101,13 +113,16 @@ def upgrade_nms(
     """TFLite suppresses within one list of scores, so this loops over images and classes."""
     if center_point_box:
         centre, size = b.split(boxes, 2, [2, 2])
-        boxes = b.concat([b.sub(centre, b.div(size, 2)), b.add(centre, b.div(size, 2))], 2)
+        half = b.div(b.clip(size, 0), 2)  # a box of negative size overlaps nothing, where TFLite would turn it over
+        boxes = b.concat([b.sub(centre, half), b.add(centre, half)], 2)
     images, classes, total = b.sizes(scores)
     limit = b.length(b.op("Min", b.op("Max", b.reshape(most, [1]), 0), total)) if most is not None and most.size else 0
     if limit == 0:
         return Tensor.constant(np.zeros((0, 3), INT64))
     overlap = b.reshape(overlap, []) if overlap is not None and overlap.size else Tensor.constant(0, FLOAT)
+    boxes = _set_apart(b, boxes, b.op("GreaterOrEqual", overlap, 1))
     overlap = b.add(b.mul(overlap, 1 + 2.0**-23), 1e-37) if overlap.data is None else _next_to(overlap.scalar(), 2)
+    overlap = b.op("Min", overlap, 1)
     floor = b.reshape(floor, []) if floor is not None and floor.size else Tensor.constant(-math.inf, FLOAT)
     lists, per_image, count = b.reshape(scores, [images * classes, total]), b.scalar(classes), b.scalar(limit, INT32)
     width = b.arange(0, limit)

@@ -11,7 +11,7 @@ import numpy as np
 
 from padconv.converters import core, dims
 from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_bytes, on_one_grid, plain, regrid, runs
+from padconv.converters.forms import merge_axes, on_bytes, on_int8, on_one_grid, plain, regrid, runs
 from padconv.converters.lift import Lifter
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import INTEGER_KERNELS, Handler, from_onnx, from_tflite, to_onnx, to_tflite
@@ -27,7 +27,8 @@ _BINARY |= {"NotEqual": "NOT_EQUAL", "LessOrEqual": "LESS_EQUAL", "GreaterOrEqua
 _BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT"}
 _UNARY = {op: op.upper() for op in core.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
 _UNARY["Not"] = "LOGICAL_NOT"
-_BROADCAST_RANK = 4  # what every release of TFLite broadcasts in
+# The ranks that every release of TFLite broadcasts in, and the one above which the newest aborts.
+_BROADCAST_RANK, _ARITHMETIC_RANK, _HIGHEST_RANK = 4, 5, 8
 
 
 def _emitted(name: str) -> Handler:
@@ -170,12 +171,15 @@ def lower_broadcasting(b: Lowering, *inputs: Tensor) -> Tensor | list[Tensor]:
         inputs = regrid(b, x), regrid(b, y)
     if op == "Atan2" or (op == "PRelu" and x.shape != out.shape):
         inputs = b.expand_as(x, b.add(x, y)), b.expand_as(y, b.add(x, y))
-    if out.rank > _BROADCAST_RANK and not dims.open_count(out.shape) and len({t.shape for t in inputs}) > 1:
-        aligned = [b.with_rank(t, out.rank) for t in inputs]
+    broadcasts = len({t.shape for t in inputs}) > 1
+    usual = _ARITHMETIC_RANK if op in ("Add", "Sub", "Mul", "Div") and not out.quant else _BROADCAST_RANK
+    if broadcasts and out.rank > (_HIGHEST_RANK if dims.open_count(out.shape) else usual):
+        shape, aligned = dims.fixed_shape(out.shape), [b.with_rank(t, out.rank) for t in inputs]
         groups = runs([tuple(t.shape[axis] == 1 for t in aligned) for axis in range(out.rank)])
+        if len(groups) > _HIGHEST_RANK:
+            raise UnsupportedError(f"TFLite broadcasts over at most {_HIGHEST_RANK} alternating axes")
         if len(groups) < out.rank:
-            merged = b.op(op, *(merge_axes(b, t, groups) for t in aligned), grid=out.quant)
-            return b.reshape(merged, dims.fixed_shape(out.shape))
+            return b.reshape(b.op(op, *(merge_axes(b, t, groups) for t in aligned), grid=out.quant), shape)
     return b.emit(_BINARY[op], *inputs)
 
 
@@ -210,7 +214,7 @@ def lower_cast(b: Lowering, x: Tensor, *, to: DType) -> list[Tensor]:
 def _integer_sum(node: Node) -> bool:
     """The kernels scale both inputs down to add them, and cannot scale the sum up by 2**19 or more."""
     steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return on_one_grid(node) and all(2**-10 <= step / steps[2] < 2**8 for step in steps[:2])
+    return on_one_grid(node) and all(step / steps[2] < 2**8 for step in steps[:2])
 
 
 def _integer_product(node: Node) -> bool:
@@ -218,7 +222,15 @@ def _integer_product(node: Node) -> bool:
     return on_one_grid(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
 
 
+def _on_positive_int8(node: Node) -> bool:
+    """These kernels fail on a negative input, so the grid must hold none."""
+    grid = node.inputs[0].quant
+    return grid is not None and on_int8(node) and bool((grid.zero_point == -128).all())
+
+
 INTEGER_KERNELS.update(Add=_integer_sum, Sub=_integer_sum, Mul=_integer_product, Max=on_one_grid, Min=on_one_grid)
+INTEGER_KERNELS.update(dict.fromkeys(["Log", "Sqrt", "Rsqrt"], _on_positive_int8), Exp=on_int8)
+INTEGER_KERNELS["Abs"] = lambda node: on_one_grid(node) and node.output.stored != np.uint8
 INTEGER_KERNELS["PRelu"] = lambda node: on_bytes(node) and node.inputs[0].shape == node.output.shape
 
 to_onnx("NotEqual")(lambda b, x, y: b.op("Not", b.op("Equal", x, y)))

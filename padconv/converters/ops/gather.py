@@ -9,6 +9,7 @@ from padconv.converters.lift import Lifter
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, Open, Tensor
 
 from_tflite("GATHER_ND")(lambda b, x, indices: b.op("GatherND", x, b.cast(indices, INT64)))
@@ -25,6 +26,8 @@ def _batch_offsets(b: Builder, x: Tensor, count: int, rank: int) -> Tensor:
 @from_tflite("GATHER")
 def lift_gather(b: Lifter, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
     axis, count = dims.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    if not 0 <= count <= min(axis, indices.rank):
+        raise InvalidInputError(f"batch_dims {batch_dims} does not suit axis {axis} and its indices")
     indices = indices if indices.dtype == INT32 else b.cast(indices, INT64)
     if count == 0:
         return b.gather(x, indices, axis)
@@ -58,7 +61,7 @@ from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1))
 
 @from_onnx("GatherND")
 def upgrade_gather_nd(b: Upgrader, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    sizes, depth, batch_dims = b.sizes(x), dims.fixed(indices.shape[-1]), dims.axis_of(batch_dims, indices.rank)
     indices = from_start(b, b.cast(indices, INT64), b.vector(sizes[batch_dims : batch_dims + depth]))
     if batch_dims:
         batch = b.expand_as(_batch_offsets(b, x, batch_dims, indices.rank), b.slice(indices, -1, 0, 1))

@@ -25,11 +25,11 @@ _PAD_RANK = 5  # MIRROR_PAD has no such limit
 
 @from_tflite("PAD", "PADV2")
 def lift_pad(b: Lifter, x: Tensor, paddings: Tensor, fill: Tensor | None = None, *, mode: str = "constant") -> Tensor:
-    if paddings.rank != 2 or paddings.shape != (x.rank, 2):
+    if paddings.rank != 2 or any(isinstance(n, int) and n != m for n, m in zip(paddings.shape, (x.rank, 2))):
         raise InvalidInputError(f"paddings has shape {list(paddings.shape)}, but {x.rank} axes need [{x.rank}, 2]")
     if fill is not None and fill.size != 1:
         raise InvalidInputError("the fill must be one value")
-    flat = b.lengths(paddings)
+    flat = b.lengths(b.reshape(paddings, [2 * x.rank]))
     for index, amount in enumerate(flat):
         if isinstance(amount, int) and amount < 0:
             raise InvalidInputError(f"axis {index // 2} has a negative amount, which TFLite does not allow")

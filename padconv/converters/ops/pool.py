@@ -21,6 +21,7 @@ from padconv.converters.ops.conv import (
     tflite_options,
     tflite_window,
 )
+from padconv.converters.ops.unpool import max_positions
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.upgrade import Upgrader
 from padconv.converters.windows import (
@@ -43,10 +44,11 @@ def lift_pool(b: Lifter, x: Tensor, **options: Any) -> Tensor:
 
 
 @from_onnx("MaxPool")
-def upgrade_max_pool(b: Upgrader, x: Tensor, **attrs: Any) -> Tensor:
-    known_attributes(attrs, "ceil_mode storage_order")
+def upgrade_max_pool(b: Upgrader, x: Tensor, storage_order: int = 0, **attrs: Any) -> list[Tensor]:
+    known_attributes(attrs, "ceil_mode")
     window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
-    return in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
+    y = in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
+    return [y, max_positions(b, x, y, window)] if b.wants(1) and not storage_order else [y]
 
 
 @from_onnx("AveragePool")
@@ -104,7 +106,7 @@ def lower_pool(b: Lowering, x: Tensor, *, window: WindowPadding, last: bool) -> 
         # The pool cannot rescale, and rounding twice would lose precision. A depthwise convolution does both at once.
         channels, grid = dims.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
         ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=grid)
-        weights = b.requantize(ones, b.storage(grid, constant=True))
+        weights = b.requantize(ones, b.storage(grid))
         return b.op("Conv", x, weights, window=window.with_pads(), group=channels, last=last, grid=b.out.quant)
     size: dict[str, Any] = {"filter_height": window.kernel[0], "filter_width": window.kernel[1]}
     name = "MAX_POOL_2D" if op == "MaxPool" else "AVERAGE_POOL_2D"

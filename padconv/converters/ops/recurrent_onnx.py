@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from padconv.converters import dims
 from padconv.converters.builder import Builder, Length
@@ -19,14 +20,14 @@ from padconv.schemas.graph import Tensor
 Activation = Callable[[Builder, Tensor], Tensor]
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 # Each activation, the defaults of its alpha and beta, and its definition.
-_ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., Tensor]]] = {
+_ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., Any]]] = {
     "sigmoid": ((), lambda b, x: b.op("Sigmoid", x)),
     "tanh": ((), lambda b, x: b.op("Tanh", x)),
     "relu": ((), lambda b, x: b.clip(x, 0)),
-    "softsign": ((), from_onnx["Softsign"]),  # type: ignore[dict-item]
-    "softplus": ((), from_onnx["Softplus"]),  # type: ignore[dict-item]
+    "softsign": ((), from_onnx["Softsign"]),
+    "softplus": ((), from_onnx["Softplus"]),
     "leakyrelu": ((0.01,), lambda b, x, alpha: b.op("LeakyRelu", x, alpha=alpha)),
-    "hardsigmoid": ((0.2, 0.5), from_onnx["HardSigmoid"]),  # type: ignore[dict-item]
+    "hardsigmoid": ((0.2, 0.5), from_onnx["HardSigmoid"]),
     "affine": ((1, 0), lambda b, x, alpha, beta: b.add(b.mul(x, alpha), beta)),
     "scaledtanh": ((1, 1), lambda b, x, alpha, beta: b.mul(b.op("Tanh", b.mul(x, beta)), alpha)),
 }
@@ -75,11 +76,14 @@ class _Cell:
 
     def lstm(self, b: Builder, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         size = dims.fixed(self.weights.shape[1])
-        enter, leave, forget, new = b.split(b.add(x, b.op("Gemm", h, self.weights, self.bias)), 1, [size] * 4)
+        gates, new = b.split(b.add(x, b.op("Gemm", h, self.weights, self.bias)), 1, [3 * size, size])
+        enter, leave, forget = b.split(gates if self.peepholes else self.gate(b, 0, gates), 1, [size] * 3)
 
         def peeping(gate: Tensor, which: int, cell: Tensor) -> Tensor:
-            peep = self.peepholes and b.mul(cell, b.slice(self.peepholes, 0, which * size, (which + 1) * size))
-            return self.gate(b, 0, gate if peep is None else b.add(gate, peep))
+            if self.peepholes is None:
+                return gate
+            peep = b.mul(cell, b.slice(self.peepholes, 0, which * size, (which + 1) * size))
+            return self.gate(b, 0, b.add(gate, peep))
 
         c = b.add(b.mul(peeping(forget, 2, c), c), b.mul(peeping(enter, 0, c), self.gate(b, 1, new)))
         return [b.mul(peeping(leave, 1, c), self.activations[2](b, c)), c]
@@ -108,10 +112,7 @@ def upgrade_recurrent(
     op, (h0, c0, peepholes) = b.source.op, (*more, None, None, None)[:3]
     if input_forget:
         raise UnsupportedError("the standard does not define input_forget")
-    backwards, per_direction = (
-        {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction],
-        len(_DEFAULTS[op]),
-    )
+    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     functions = _activations(activations or _DEFAULTS[op] * 2, activation_alpha, activation_beta)
     x = b.move_axis(x, layout, 0)
     (steps, batch, _), (_, gates, size) = b.sizes(x), dims.fixed_shape(recurrent.shape)
@@ -120,7 +121,7 @@ def upgrade_recurrent(
     results = []
     for index, backward in enumerate(backwards):
         bias = b.split(b.full([2 * gates], 0, x.dtype) if biases is None else b.gather(biases, index), 0, [gates] * 2)
-        own = functions[index * per_direction :]
+        own = functions[index * len(_DEFAULTS[op]) :]
         cell = _Cell(
             b.gather(recurrent, index),
             bias[1],

@@ -13,12 +13,18 @@ from padconv.converters.builder import Builder
 from padconv.converters.lift import Lifter
 from padconv.converters.loops import scan
 from padconv.converters.registry import from_tflite
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Dim, Tensor
 from padconv.schemas.quantization import Quantization
 
 _TANH = 4
 Operands = Sequence[Tensor | None]
+
+
+def _required(weights: Tensor | None) -> Tensor:
+    if weights is None:
+        raise InvalidInputError("some of its weights are missing")
+    return weights
 
 
 def _in_time_order(b: Builder, x: Tensor, time_major: bool) -> Tensor:
@@ -75,32 +81,17 @@ def _lstm(
     4 biases; and then the projection's weights and bias. With no input gate, that is one minus the forget gate."""
     if options.get("diagonal_recurrent_tensors") or options.get("kernel_type"):
         raise UnsupportedError("its diagonal and basic kernels are not supported")
-    forget_weights, peepholes, projection, activation = (
-        t[1],
-        (t[8], t[9], None, t[10]),
-        t[15],
-        options.get("fused_activation_function", 0),
-    )
-    assert forget_weights is not None
-    size, cell_clip = dims.fixed(forget_weights.shape[0]), options.get("cell_clip") or math.inf
+    peepholes, projection = (t[8], t[9], None, t[10]), t[15]
+    activation = options.get("fused_activation_function", 0)
+    size, cell_clip = dims.fixed(_required(t[1]).shape[0]), options.get("cell_clip") or math.inf
     hidden, cell_grid = b.declared.quant, b.source.inputs[19].quant if b.declared.quant else None
     if cell_grid is not None:
-        if any(norms) or projection or any(peepholes):
-            raise UnsupportedError(
-                "an integer LSTM with layer normalisation, peepholes or a projection is not supported"
-            )
         cell_clip = min(cell_clip, 2**15 * cell_grid.step)
     # Under tanh, the cell grows by less than one in each step.
     unclipped = cell_clip == math.inf or (isinstance(x.shape[0], int) and x.shape[0] <= cell_clip)
     h0, c0 = _state(b, states[0], x, projection.shape[0] if projection else size), _state(b, states[1], x, size)
-    zeros = all(s.data is not None or s.op == "Expand" for s in (h0, c0))
-    if (
-        zeros
-        and unclipped
-        and activation == _TANH
-        and t[0]
-        and not (any(peepholes) or any(norms) or projection or hidden)
-    ):
+    plain = activation == _TANH and t[0] and not (any(peepholes) or any(norms) or projection or hidden)
+    if plain and unclipped and all(s.data is not None or s.op == "Expand" for s in (h0, c0)):
         weights, recurrent, bias = (_joined(b, [t[start + i] for i in (0, 3, 1, 2)]) for start in (0, 4, 11))
         return _fused(b, "LSTM", x, weights, recurrent, bias, backward)
     present, normalised = [i for i in range(4) if t[i] is not None], any(norms)
@@ -149,9 +140,8 @@ def lift_lstm(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> Ten
 
 
 def _rnn(b: Lifter, x: Tensor, t: Operands, options: dict[str, Any], backward: bool = False) -> Tensor:
-    (weights, recurrent, bias, state), activation = t, options.get("fused_activation_function", 0)
-    assert weights is not None and recurrent is not None and bias is not None
-    start, last = _state(b, state, x, weights.shape[0]), b.scalar(b.dim(x, 0) - 1)
+    (weights, recurrent, bias), activation = map(_required, t[:3]), options.get("fused_activation_function", 0)
+    start, last = _state(b, t[3], x, weights.shape[0]), b.scalar(b.dim(x, 0) - 1)
     if activation in (1, _TANH) and (start.data is not None or start.op == "Expand"):
         return _fused(
             b, "RNN", x, weights, recurrent, bias, backward, activations=["Relu" if activation == 1 else "Tanh"]

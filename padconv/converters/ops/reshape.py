@@ -16,7 +16,7 @@ from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite,
 from padconv.converters.upgrade import Upgrader
 from padconv.formats.onnx_types import dtype_of
 from padconv.schemas import limits
-from padconv.schemas.graph import INT32, INT64, Array, Shape, Tensor
+from padconv.schemas.graph import INT32, INT64, Array, Tensor
 
 _TRANSPOSE_RANK, _CONCAT_RANK, _HIGHEST_RANK = 5, 6, 8
 
@@ -125,21 +125,24 @@ def lift_matrix_set_diag(b: Lifter, x: Tensor, diagonal: Tensor) -> Tensor:
 
 
 to_tflite("Shape")(lambda b, x: b.widened(b.emit("SHAPE", x, out=[Tensor(INT32, (x.rank,))], out_type=2)[0], b.out))
-to_tflite("Range")(lambda b, *bounds: b.emit("RANGE", *bounds))
 to_tflite("Tile")(lambda b, x, repeats: b.emit("TILE", regrid(b, x), b.int32(repeats)))
 
 
-def _plain_shape(shape: Shape) -> list[int] | None:
-    """A constant shape for Reshape, where at most one length is open and none is zero."""
-    count = dims.open_count(shape)
-    return [n if isinstance(n, int) else -1 for n in shape] if count == 0 or (count == 1 and 0 not in shape) else None
+@to_tflite("Range")
+def lower_range(b: Lowering, start: Tensor, limit: Tensor, step: Tensor) -> list[Tensor]:
+    """RANGE fails, rather than giving nothing, where the step leads away from the limit."""
+    if step.data is None:
+        limit = b.where(b.op("Less", step, 0), b.op("Min", limit, start), b.op("Max", limit, start))
+    elif not (step.scalar() > 0 and start.scalar() == 0 and dims.is_length(dims.items_of(limit)[0])):
+        limit = b.op("Max" if step.scalar() > 0 else "Min", limit, start)
+    return b.emit("RANGE", start, limit, step)
 
 
 @to_tflite(*core.RESHAPES)
 def lower_reshape(
     b: Lowering, x: Tensor, shape: Tensor | None = None, *, axes: tuple[int, ...] = ()
 ) -> Tensor | list[Tensor]:
-    x, plain = regrid(b, x), _plain_shape(b.out.shape)
+    x, plain = regrid(b, x), dims.constant_shape(b.out.shape)
     if plain is not None or shape is not None:
         return b.emit("RESHAPE", x, b.int32(shape if plain is None and shape else plain or ()))
     if b.current.op == "Squeeze":

@@ -12,14 +12,14 @@ import numpy as np
 from padconv.converters import core, dims
 from padconv.converters.builder import Builder, Length, Size
 from padconv.converters.export import Exporter
-from padconv.converters.forms import on_one_grid, regrid
+from padconv.converters.forms import on_bytes, on_one_grid, regrid
 from padconv.converters.lift import Lifter
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
 from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import FLOAT, INT64, Tensor
+from padconv.schemas.graph import FLOAT, INT64, Node, Tensor
 
 
 @from_tflite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -159,7 +159,14 @@ def upgrade_upsample(
     return _resize(b, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
-from_onnx("Resize")(lambda b, *inputs, **attrs: (_resize if b.opset >= 11 else upgrade_upsample)(b, *inputs, **attrs))
+@from_onnx("Resize")
+def upgrade_resize(b: Upgrader, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+    if x.producer is not None and x.op == "Raw" and attrs.get("mode") == "linear":
+        # ONNX Runtime's quantiser interpolates stored integers. Their real values give that to within a step.
+        grid = x.producer.attrs["quant"]
+        y = upgrade_resize(b, b.requantize(x.producer.inputs[0], grid), *inputs, **attrs)
+        return b.op("Raw", b.requantize(y, grid), quant=grid)
+    return (_resize if b.opset >= 11 else upgrade_upsample)(b, x, *inputs, **attrs)
 
 
 def _resize(
@@ -243,9 +250,13 @@ def lower_resize(b: Lowering, x: Tensor, size: Tensor, *, mode: str, coords: str
     )
 
 
-INTEGER_KERNELS["Resize"] = lambda node: (
-    on_one_grid(node) and (node.attrs["mode"] == "nearest" or node.inputs[0].quant == node.output.quant)
-)
+def _has_integer_kernel(node: Node) -> bool:
+    if node.attrs["mode"] == "nearest":
+        return on_one_grid(node)
+    return on_bytes(node) and node.inputs[0].quant == node.output.quant
+
+
+INTEGER_KERNELS["Resize"] = _has_integer_kernel
 
 
 @to_onnx("Resize")

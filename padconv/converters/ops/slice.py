@@ -12,7 +12,7 @@ from padconv.converters.lift import Lifter
 from padconv.converters.lower import Lowering
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.converters.upgrade import Upgrader
-from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, INT64, Open, Tensor
 from padconv.schemas.window import at_least
 
@@ -45,7 +45,8 @@ def _may_precede(start: Length, step: int) -> bool:
 def _position(b: Builder, start: Length, n: Length, step: int) -> Length:
     """Where STRIDED_SLICE starts: counted from the front, and at most one cell outside the axis."""
     low, high = (0, n) if step > 0 else (-1, n - 1)
-    return high - at_least(high - at_least(_if_below(b, start, 0, n + start, start), low), 0)
+    start = at_least(_if_below(b, start, 0, n + start, start), low)
+    return _if_below(b, start, high, start, high)
 
 
 @from_tflite("SLICE")
@@ -152,17 +153,13 @@ def upgrade_slice(
     first, last, named, strides = (*given, None, None, None, None)[:4]
     if first is not None and last is not None:
         starts, ends, axes = b.lengths(first), b.lengths(last), named.ints() if named else ()
-    entries = zip(
-        axes or range(len(starts)), starts, ends, strides.ints() if strides else [1] * len(starts), strict=True
-    )
+    steps = strides.ints() if strides else [1] * len(starts)
     cuts = {}
-    for axis, start, end, step in entries:
+    for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps, strict=True):
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):
+            raise UnsupportedError("a backward slice up to INT_MAX differs between the standard and runtimes")
         start, end = (min(max(n, -dims.END), dims.END) if isinstance(n, int) else n for n in (start, end))
-        cuts[dims.axis_of(axis, x.rank)] = (
-            start,
-            dims.END if isinstance(end, int) and end >= _FAR and step > 0 else end,
-            step,
-        )
+        cuts[dims.axis_of(axis, x.rank)] = start, dims.END if isinstance(end, int) and end >= _FAR else end, step
     return _sliced(b, x, cuts)
 
 

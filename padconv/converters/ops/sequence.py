@@ -1,0 +1,73 @@
+"""ONNX's sequences, where their length is known: they are lists at conversion time, and leave nothing behind."""
+
+from __future__ import annotations
+
+from padconv.converters import dims
+from padconv.converters.builder import Length
+from padconv.converters.forms import few
+from padconv.converters.registry import from_onnx
+from padconv.converters.upgrade import Upgrader
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import INT64, OPAQUE, Node, Tensor
+
+
+def _sequence(*parts: Tensor) -> Tensor:
+    """A sequence's node is part of no graph."""
+    return Node("Sequence", list(parts), [Tensor(OPAQUE, ())]).output
+
+
+def _parts(sequence: Tensor) -> list[Tensor]:
+    if sequence.producer is None or sequence.op != "Sequence":
+        raise UnsupportedError("its sequence is not one that the model builds from tensors")
+    return list(sequence.producer.inputs)
+
+
+def _place(position: Tensor, count: int, highest: int) -> int:
+    [index] = position.ints()
+    if not -count <= index <= highest:
+        raise InvalidInputError(f"position {index} is outside a sequence of {count}")
+    return index + count * (index < 0)
+
+
+from_onnx("SequenceEmpty")(lambda b, dtype=0: _sequence())
+from_onnx("SequenceConstruct")(lambda b, *parts: _sequence(*parts))
+from_onnx("SequenceLength")(lambda b, sequence: Tensor.constant(len(_parts(sequence)), INT64))
+
+
+@from_onnx("SequenceAt")
+def upgrade_at(b: Upgrader, sequence: Tensor, position: Tensor) -> Tensor:
+    parts = _parts(sequence)
+    return parts[_place(position, len(parts), len(parts) - 1)]
+
+
+@from_onnx("SequenceInsert")
+def upgrade_insert(b: Upgrader, sequence: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
+    parts = _parts(sequence)
+    parts.insert(few(len(parts), "parts") if position is None else _place(position, len(parts), len(parts)), x)
+    return _sequence(*parts)
+
+
+@from_onnx("SequenceErase")
+def upgrade_erase(b: Upgrader, sequence: Tensor, position: Tensor | None = None) -> Tensor:
+    parts = _parts(sequence)
+    del parts[-1 if position is None else _place(position, len(parts), len(parts) - 1)]
+    return _sequence(*parts)
+
+
+@from_onnx("ConcatFromSequence")
+def upgrade_concat(b: Upgrader, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
+    return (b.stack if new_axis else b.concat)(_parts(sequence), axis)
+
+
+@from_onnx("SplitToSequence")
+def upgrade_split(b: Upgrader, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
+    """`split` holds each part's length, or as a scalar that of all but the last."""
+    axis = dims.axis_of(axis, x.rank)
+    if split is not None and split.rank:
+        return _sequence(*b.split(x, axis, b.lengths(split)))
+    n, size = dims.fixed(x.shape[axis]), 1 if split is None else split.ints()[0]
+    if size < 1:
+        raise InvalidInputError(f"it cannot split into parts of {size}")
+    sizes: list[Length] = [min(size, n - i * size) for i in range(few(-(-n // size), "parts"))]
+    parts = b.split(x, axis, sizes)
+    return _sequence(*(parts if keepdims or split is not None else (b.squeeze(part, axis) for part in parts)))
