@@ -1,5 +1,7 @@
 """The fuzzer's files. Each follows from the seed models, the run's seed and its own number."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import contextlib

@@ -14,7 +14,6 @@ from padconv.converters import ops  # noqa: F401 (importing it fills the operato
 from padconv.converters.registry import from_onnx
 
 _OPERATORS = sorted({*from_onnx, *(schema.name for schema in onnx.defs.get_all_schemas())})
-_Attribute = onnx.AttributeProto
 
 
 def _messages(message: Any) -> Iterator[Any]:
@@ -64,12 +63,13 @@ def _constant(rng: Random, tensor: onnx.TensorProto) -> None:
 
 
 def _add_attribute(rng: Random, node: onnx.NodeProto) -> None:
-    name, declared = rng.choice(sorted(onnx.defs.get_schema(node.op_type).attributes.items()) or [("", None)])
-    value = {
-        _Attribute.INTS: [values.integer(rng, 1) for _ in range(rng.choice((1, 2, 2, 4)))],
-        _Attribute.FLOAT: values.real(rng),
-        _Attribute.STRING: values.text(rng, "", []),
-    }.get(declared and declared.type.value, values.integer(rng, 0))
+    name, declared = rng.choice(sorted(onnx.defs.get_schema(node.op_type).attributes.items()))
+    by_type: dict[object, Any] = {
+        declared.type.INTS: [values.integer(rng, 1) for _ in range(rng.choice((1, 2, 2, 4)))],
+        declared.type.FLOAT: values.real(rng),
+        declared.type.STRING: values.text(rng, "", []),
+    }
+    value = by_type.get(declared.type, values.integer(rng, 0))
     node.attribute.append(helper.make_attribute(name, value))
 
 
@@ -93,11 +93,11 @@ def _change(rng: Random, model: onnx.ModelProto) -> None:
         dim = rng.choice(rng.choice(model.graph.input).type.tensor_type.shape.dim)
         dim.dim_value = values.integer(rng, dim.dim_value)
     else:
-        _field(rng, any_of(_Attribute, onnx.NodeProto) if kind < 0.8 else rng.choice(messages), names)
+        _field(rng, any_of(onnx.AttributeProto, onnx.NodeProto) if kind < 0.8 else rng.choice(messages), names)
 
 
 def mutate_onnx(rng: Random, data: bytes) -> bytes:
     """Raises if the change that it drew does not fit the file or the field's type."""
     model = onnx.ModelProto.FromString(data)
     _change(rng, model)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())

@@ -1,5 +1,7 @@
 """Change one field of a TFLite model, and leave the flatbuffer well formed."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 from collections.abc import Iterator

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper, parser
+
+EXTERNAL_DATA = "weights.bin"  # the fuzzer keeps a file of this name beside each case
 
 _RANDOM = np.random.default_rng(0)
 _WEIGHTS = {"w": (4, 4, 3, 3), "dw": (4, 1, 3, 3), "w1": (4, 4, 3), "b": (4,), "m": (6, 5), "c": (5,), "six": (6,)}
@@ -15,20 +18,20 @@ _WEIGHTS |= {"rr": (1, 2, 2), "big": (6, 200), "w3": (2, 4, 2, 2, 2)}
 _INTEGERS = {"i0": 0, "i1": 1, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v4": [4], "last": [-1], "hw": [2, 3]}
 _INTEGERS |= {"pads": [0, 0, 1, 2, 0, 0, 2, 1], "crop": [1, -1, -2, 3], "flat": [0, -1], "size": [1, 4, 9, 8]}
 _INTEGERS |= {"parts": [1, 3], "rows": [[0, 1], [0, 3]], "times": [2, 1, 2], "lengths": [3, 1]}
-_CONSTANTS = {
+_CONSTANTS: dict[str, Any] = {
     **{name: _RANDOM.standard_normal(shape).astype(np.float32) for name, shape in _WEIGHTS.items()},
     **{name: np.array(value, np.int64) for name, value in _INTEGERS.items()},
     "zero": np.float32(0),
     "half": np.float32(0.5),
     "top": np.float32(6),
     "yes": np.bool_(True),
-    "scales": np.float32([1, 1, 2, 2]),
-    "positive": np.float32([1, 2, 3, 4]),
+    "scales": np.array([1, 1, 2, 2], "f4"),
+    "positive": np.array([1, 2, 3, 4], "f4"),
     "hm": np.ones((6, 5), np.float16),
     "s": np.float32(0.1),
     "z": np.int8(3),
     "u": np.uint8(128),
-    "ws": np.float32([0.1, 0.2, 0.3, 0.4]),
+    "ws": np.array([0.1, 0.2, 0.3, 0.4], "f4"),
     "qw": _RANDOM.integers(-99, 99, (4, 4, 3, 3), np.int8),
     "wz": np.zeros(4, np.int8),
     "z0": np.int8(0),
@@ -144,9 +147,6 @@ def _stored_otherwise() -> Iterator[onnx.ModelProto]:
         described, {"author": "nobody", "tflite.file.labels.txt": "cat", "tflite.metadata.a": "AAE="}
     )
     yield from (typed, sparse, external, described)
-
-
-EXTERNAL_DATA = "weights.bin"  # the fuzzer keeps a file of this name beside each case
 
 
 def onnx_seeds() -> list[bytes]:

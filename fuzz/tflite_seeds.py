@@ -1,8 +1,11 @@
 """Small valid TFLite models, for the operators and storage that no conversion from ONNX gives."""
 
+# mypy: allow-untyped-calls, no-warn-return-any
+
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,7 +32,7 @@ def _weights(*shape: int) -> Tensor:
 
 
 def _state(*shape: int) -> Tensor:
-    state: Tensor = tensor("state", shape)
+    state = tensor("state", shape)
     state.variable = True
     return state
 
@@ -96,7 +99,7 @@ def _custom_operators() -> Iterator[Graph]:
         encoded = bytes(flexbuffers.Dumps(options | {"use_regular_nms": regular}))
         yield _single("CUSTOM:TFLite_Detection_PostProcess", inputs, (1, 3, 4), (1, 3), (1, 3), (1,), custom=encoded)
     inputs = [tensor("x", _IMAGE), _weights(1, 2, 2, 2), _weights(1)]
-    yield _single("CUSTOM:Convolution2DTransposeBias", inputs, (1, 8, 8, 1), custom=np.int32([1, 2, 2]).tobytes())
+    yield _single("CUSTOM:Convolution2DTransposeBias", inputs, (1, 8, 8, 1), custom=struct.pack("<3i", 1, 2, 2))
 
 
 def _accumulator() -> Graph:

@@ -8,6 +8,8 @@ from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Graph
 
+_LOOPS = ("Loop", "Scan", "WHILE")
+
 
 @dataclass
 class Allowance:
@@ -46,15 +48,18 @@ def check_depth(depth: int) -> None:
 
 
 def check_expansion(graph: Graph, nodes: Allowance) -> None:
-    """A file stores a subgraph once, but a conversion writes it out for each node that uses it."""
+    """A file stores a subgraph once, but a conversion builds it for each use, and a loop's body again to settle sizes."""
     measured: dict[Graph, tuple[int, int]] = {}
 
     def measure(outer: Graph, depth: int) -> tuple[int, int]:
         """The number of nodes, and of levels below."""
         if outer not in measured:
             check_depth(depth)
-            inner = [measure(subgraph, depth + 1) for node in outer.nodes for subgraph in node.subgraphs()]
-            measured[outer] = len(outer.nodes) + sum(n for n, _ in inner), max((d + 1 for _, d in inner), default=0)
+            count, levels = len(outer.nodes), 0
+            for node in outer.nodes:
+                for inner, below in (measure(subgraph, depth + 1) for subgraph in node.subgraphs()):
+                    count, levels = count + inner * (2 if node.op in _LOOPS else 1), max(levels, below + 1)
+            measured[outer] = count, levels
         return measured[outer]
 
     count, levels = measure(graph, 0)

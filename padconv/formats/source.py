@@ -118,7 +118,7 @@ def open_all(path: Path) -> Iterator[dict[str, Source]]:
         yield found
 
 
-def _choose(sources: dict[str, Source], member: str | None) -> Source:
+def choose_member(sources: dict[str, Source], member: str | None) -> Source:
     if member is not None and "" in sources:
         raise InvalidInputError("this is one model, not a bundle; leave out --member")
     if member in sources:
@@ -134,5 +134,5 @@ def _choose(sources: dict[str, Source], member: str | None) -> Source:
 def open_one(path: Path, member: str | None = None) -> Iterator[Source]:
     with open_all(path) as sources:
         with naming(str(path)):
-            source = _choose(sources, member)
+            source = choose_member(sources, member)
         yield source

@@ -105,7 +105,7 @@ def nested_onnx(path, depth):
 
 
 def nested_tflite(path, depth, reused=False, innermost_first=False):
-    """IF inside IF. With `reused` both branches are the one subgraph; `innermost_first` also calls each from the top."""
+    """IF inside IF. With `reused` both branches are one subgraph; `innermost_first` also calls each from the top."""
 
     def graph(*calls):
         x, c, y = tensor("x", (1,)), tensor("c", (1,), bool), tensor("y", (1,))
@@ -143,6 +143,15 @@ def test_a_subgraph_that_calls_itself(tmp_path):
 
 def test_subgraphs_that_double_at_each_level(tmp_path):
     assert_refused(nested_tflite(tmp_path / "m.tflite", 22, reused=True), 3, "expand to more than the limit")
+
+
+def test_loops_whose_sizes_settle_one_level_at_a_time(tmp_path):
+    body = "v0 = Concat <axis = 0> (a0, x)"
+    for i in range(20):
+        step = f"l (int64 i{i}, bool g{i}, float[N] a{i}) => (o{i}, v{i}) {{ o{i} = Identity(g{i}) {body} }}"
+        body = f"v{i + 1} = Loop <body = {step}> (n, c, x)"
+    path = onnx_file(tmp_path / "m.onnx", f"(float[1] x, bool c, int64 n) => (v20) {{ {body} }}")
+    assert_refused(path, 3, "expand to more than the limit")
 
 
 @pytest.mark.parametrize(

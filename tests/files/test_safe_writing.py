@@ -99,7 +99,7 @@ def test_ctrl_c_between_the_data_file_and_the_model(tmp_path, source, earlier, m
     assert contents(tmp_path) == before
 
 
-# The command, with something that befalls it once half of the weights are written. It prints any child that outlives it.
+# The command, with something that befalls it once half of the weights are written. It prints any child that is left.
 BEFALLEN = """import atexit, os, resource, signal, sys
 from padconv.cli.main import main
 from padconv.formats import onnx_write, tflite_write, weights
