@@ -89,7 +89,7 @@ def is_length(dim: Dim | None) -> bool:
         return dim is not None and dim >= 0
     match dim.origin:
         case (first, (op, second, *_)) if op in ("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Max", "Min"):
-            return op != "Sub" and is_length(first) and is_length(second)
+            return op != "Sub" and all(isinstance(n, int | Open) and is_length(n) for n in (first, second))
     return True
 
 

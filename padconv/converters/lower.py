@@ -64,7 +64,7 @@ class Lowering(Target):
 
     def in_float(self, node: Node) -> list[Tensor]:
         """Some kernels exist for one signedness only, and changing it loses nothing."""
-        if not all(t.quant and t.stored == self.byte for t in node.outputs):
+        if self.runs_quantised(node) or not all(t.quant and t.stored == self.byte for t in node.outputs):
             return super().in_float(node)
         other = np.int8 if self.byte == np.uint8 else np.uint8
         inputs = [self._stored_as(t, other) for t in node.inputs]
@@ -155,11 +155,16 @@ def _needs_unsigned(graph: Graph) -> bool:
     return unsigned > sum(grid.symmetric and (grid.axis is not None or grid.packed) for grid in grids)
 
 
+def _is_weights(x: Tensor) -> bool:
+    """Whether `x` is a constant, or rows of one."""
+    return (x.producer.inputs[0] if x.producer and x.op == "GATHER" else x).data is not None
+
+
 def float_operators(graph: Graph) -> Counter[str]:
     """The TFLite operators that compute in float on what has been quantised."""
     found, floats = Counter[str](), set[Tensor]()
     for node in graph.walk():
-        widens = node.op == "DEQUANTIZE" and node.inputs[0].data is None
+        widens = node.op == "DEQUANTIZE" and not _is_weights(node.inputs[0])
         computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
         if widens or computes:
             floats.update(t for t in node.outputs if t.stored == FLOAT)

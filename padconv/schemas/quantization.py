@@ -64,7 +64,9 @@ class Quantization:
         limits = np.iinfo(self.dtype)
         with np.errstate(all="ignore"):
             steps = np.rint(values / self._along(self.scale, values.ndim)) + self._along(self.zero_point, values.ndim)
-            return np.asarray(np.clip(np.nan_to_num(steps), limits.min, limits.max)).astype(self.dtype)
+            return np.where(np.isnan(steps), 0, np.minimum(np.maximum(steps, limits.min), limits.max)).astype(
+                self.dtype
+            )
 
     def stored_as(self, dtype: Any) -> Quantization:
         """The same 8-bit grid with the other signedness. Any other grid stays as it is."""

@@ -79,6 +79,14 @@ def test_a_dense_layer_reorders_its_weights_unless_the_image_is_wanted(tmp_path,
     assert operators(check(source, X)).count("TRANSPOSE") == transposes
 
 
+def test_a_scalar_does_not_draw_a_transpose_past_a_join(tmp_path):
+    text = """(float[2,4,6,10] x) => (float[?,?,?,?] y) {
+        p = Conv<pads=[1,1,1,1]>(x, a) j = Concat<axis=1>(p, x) m = ReduceMax<keepdims=0>(j)
+        q = Conv(j, w) y = Mul(q, m) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, a=WEIGHTS["a"], w=data(3, 12, 1, 1))
+    assert operators(check(source, X)).count("TRANSPOSE") == 2
+
+
 def test_the_shape_of_a_transposed_tensor_needs_no_transpose(tmp_path):
     text = "(float[2,n,m] x) => (int64[3] y) { t = Transpose<perm=[2,0,1]>(x) y = Shape(t) }"
     assert "TRANSPOSE" not in operators(check(onnx_file(tmp_path / "m.onnx", text), data(2, 3, 5)))

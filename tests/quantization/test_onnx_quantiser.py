@@ -124,6 +124,12 @@ def test_qlinear_where_rescales_both_sides(tmp_path):
     check(source, data(3, 5, dtype=bool), stored(3, 5, dtype="uint8"), stored(5, dtype="uint8"), steps=1)
 
 
+def test_a_missing_scale_is_invalid(tmp_path):
+    text = '(uint8[3,3] x) => (uint8[3,3] y) { y = QLinearMatMul(x, "", x_z, x, x_s, x_z, x_s, x_z) }'
+    with pytest.raises(padconv.InvalidInputError):
+        convert(onnx_file(tmp_path / "m.onnx", text, **grid("x", "uint8", 0.1)))
+
+
 def test_integer_sums_are_exact_or_refused(tmp_path):
     def source(depth):
         text = f"(uint8[3,{depth}] x) => (int32[3,5] y) {{ y = MatMulInteger(x, w, a, b) }}"

@@ -54,6 +54,9 @@ OPERATORS = [
     ("y = Sub(c, x)", (-7, 5), "SUB", "int8 int16"),
     ("y = Mul(x, c)", (-8, 9), "MUL", "int8 int16"),
     ("y = Div(x, c)", (-8, 9), "DIV", ""),
+    ("y = Div(x, low)", (-14, 9), "MUL", "int8 int16"),
+    ("y = Sub(x, high)", (-5, 4), "SUB", "int8 int16"),
+    ("y = Max(x, low)", (-1, 5), "MAXIMUM", "int8 int16"),
     ("y = Max(x, c)", None, "MAXIMUM", "int8 int16"),
     ("y = PRelu(x, c)", (-5, 5), "PRELU", "int8"),
     ("y = ReduceMean(x, last)", (-1, 3), "MEAN", "int8 int16"),
@@ -216,6 +219,14 @@ def test_integers_that_are_read_on_another_grid_keep_their_bits(tmp_path):
         q = QuantizeLinear(x, a_s, a_z) y = DequantizeLinear(q, b_s, b_z) n = Cast<to=6>(q) }"""
     source = onnx_file(tmp_path / "m.onnx", text, **grid("a", "uint8", 0.03, 100), **grid("b", "uint8", 0.5, 7))
     check(check(source, data(3, 5)), data(3, 5))
+
+
+def test_a_quantised_embedding_is_gathered_as_bytes_and_needs_no_note(tmp_path):
+    text = """(int64[3] i) => (float[3,9] y) {
+        rows = Gather(table, i) real = DequantizeLinear(rows, t_s, t_z) y = Sin(real) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, table=stored(40, 9, dtype="uint8"), **grid("t", "uint8", 0.02, 117))
+    assert "GATHER:int8" in tflite_kernels(check(source, np.int64([39, 0, -2])))
+    assert padconv.onnx_to_tflite(source, verify=False).notes == []
 
 
 def test_float8_is_refused(tmp_path):

@@ -16,7 +16,7 @@ from padconv.converters.ops.matmul import matmul, swapped
 from padconv.converters.ops.quantized import dequantize, quantize
 from padconv.converters.registry import from_onnx
 from padconv.converters.upgrade import Upgrader
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Tensor
 
 _MS = "com.microsoft."
@@ -25,12 +25,14 @@ _MS = "com.microsoft."
 def _real(b: Builder, operands: Sequence[Tensor | None], axis: int = 1) -> Tensor:
     """`operands` are stored integers, their scale, and perhaps their zero point."""
     x, scale, zero = (*operands, None)[:3]
-    assert x is not None and scale is not None
+    if x is None or scale is None:
+        raise InvalidInputError("an input or its scale is left out")
     return dequantize(b, x, scale, zero, axis=axis)
 
 
 def _stored(b: Builder, y: Tensor, like: Tensor | None, scale: Tensor | None, zero: Tensor | None = None) -> Tensor:
-    assert like is not None and scale is not None
+    if like is None or scale is None:
+        raise InvalidInputError("an input or the scale of its result is left out")
     return quantize(b, y, b.cast(scale, FLOAT), Tensor.constant(0, like.dtype) if zero is None else zero)
 
 

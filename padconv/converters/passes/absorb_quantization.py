@@ -53,22 +53,31 @@ def _round_before_moving(b: Rewriter, node: Node) -> Tensor | None:
     return b.copy(node, *(b.requantize(t, grid) if i in floats else t for i, t in enumerate(node.inputs)), grid=grid)[0]
 
 
+def _selects(node: Node) -> bool:
+    if node.op == "Pad":
+        return node.input(2) is ABSENT
+    return node.op in core.MOVES or node.op in ("MaxPool", "Max", "Min") or node.attrs.get("mode") == "nearest"
+
+
 def _real(b: Rewriter, node: Node) -> Tensor | None:
     """Stored integers that were only moved or pooled since they were made never stopped being real values."""
-    grid, maker = node.attrs["quant"], node.inputs[0].producer
-    if maker is None:
+    x, grid, chain = node.inputs[0], node.attrs["quant"], []
+    if x.producer is not None and x.op == "Raw" and x.producer.attrs["quant"] == grid:
+        return b.requantize(x.producer.inputs[0], grid)
+    while x.producer is not None and _selects(x.producer):
+        chain.append((x.producer, x.producer.outputs.index(x)))
+        x = x.producer.inputs[0]
+    if not chain:
         return None
-    if maker.op == "Raw":
-        return b.requantize(maker.inputs[0], grid) if maker.attrs["quant"] == grid else None
-    selects = maker.op in core.MOVES | {"MaxPool", "Max", "Min"} or maker.attrs.get("mode") == "nearest"
-    if not selects or (maker.op == "Pad" and maker.input(2) is not ABSENT):
-        return None
-    real = {t: b.op("Real", t, quant=grid) for t in dict.fromkeys(core.data_inputs(maker))}
-    positions, changes = core.data_positions(maker), {}
-    if maker.op == "Pad" and (spec := maker.attrs["spec"]).mode == "constant":
-        changes["spec"] = replace(spec, fill=float(grid.real(np.array(spec.fill, grid.dtype))))
-    inputs = [real[t] if i in positions else t for i, t in enumerate(maker.inputs)]
-    return b.copy(maker, *inputs, grid=grid, **changes)[maker.outputs.index(node.inputs[0])]
+    y = b.op("Real", x, quant=grid)
+    for maker, index in reversed(chain):
+        inputs, changes = list(maker.inputs), {}
+        for i in core.data_positions(maker):
+            inputs[i] = y if inputs[i] is maker.inputs[0] else b.op("Real", inputs[i], quant=grid)
+        if maker.op == "Pad" and (spec := maker.attrs["spec"]).mode == "constant":
+            changes["spec"] = replace(spec, fill=float(grid.real(np.array(spec.fill, grid.dtype))))
+        y = b.copy(maker, *inputs, grid=grid, **changes)[index]
+    return y
 
 
 def _raw(b: Rewriter, node: Node) -> Tensor | None:

@@ -10,6 +10,7 @@ import numpy as np
 from padconv.converters import dims
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import FLOAT, Node, Tensor
+from padconv.schemas.quantization import Quantization
 
 _LONG_FILTER = 16
 
@@ -58,6 +59,19 @@ def _inverse_root(b: Rewriter, node: Node) -> Tensor | None:
     return b.mul(x, b.op("Rsqrt", root.inputs[0]))
 
 
+def _scalar_on_a_grid(b: Rewriter, node: Node) -> Tensor | None:
+    """Any one number lies exactly on some grid, so it need not force an operator between grids into float."""
+    found, grid = with_constant(node, node.op, rounded=True), node.output.quant
+    if found is None or grid is None or found[0].quant is None or found[1].size != 1:
+        return None
+    x, value = found[0], found[1].item()
+    if not 1e-30 < abs(value) < 1e30 or (node.op != "Div" and all(t.quant for t in node.inputs)):
+        return None
+    op, value = ("Mul", 1 / value) if node.op == "Div" else (node.op, value)
+    own = Quantization.of(np.int16 if grid.dtype == np.int16 else np.int8, abs(value) / 127)
+    return b.op(op, x, Tensor.constant(own.stored(value), quant=own), grid=grid)
+
+
 def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     """The kernels vectorise over input channels, and a waveform has one. Each stride's samples can be channels."""
     x, weights, window = node.inputs[0], node.inputs[1], node.attrs["window"]
@@ -81,5 +95,6 @@ RULES: dict[str, Rule] = {
     "MaxPool": _pool_first,
     "Add": _gated_residual,
     "Div": _inverse_root,
+    "Add Sub Mul Div": _scalar_on_a_grid,
     "Conv": _samples_as_channels,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, with_constant
+from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import FLOAT, Node, Tensor
 
 _FUSED = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
@@ -26,10 +26,10 @@ def _on_a_grid(b: Rewriter, node: Node) -> Tensor | None:
     x, grid, bounds = node.inputs[0], node.output.quant, (node.attrs["low"], node.attrs["high"])
     if grid is None:
         return None
-    stored = grid.stored(bounds).tolist()
-    if stored == grid.stored((-math.inf, math.inf)).tolist():
+    stored, whole, *fused = grid.stored([bounds, (-math.inf, math.inf), *_FUSED]).tolist()
+    if stored == whole:
         return b.requantize(x, grid)
-    usual = next((pair for pair in _FUSED if grid.stored(pair).tolist() == stored), bounds)
+    usual = _FUSED[fused.index(stored)] if stored in fused else bounds
     return None if usual == bounds else b.op("Clip", x, low=usual[0], high=usual[1], grid=grid)
 
 
@@ -40,7 +40,7 @@ def _bound_as_clip(b: Rewriter, node: Node) -> Tensor | None:
         return None
     x, bound = found[0], found[1].item()
     low, high = (bound, math.inf) if node.op == "Max" else (-math.inf, bound)
-    fuses = low == 0 or high == 6 or (node.op == "Min" and x.op == "Clip") or (grid and keeps_grid(node))
+    fuses = low == 0 or high == 6 or (node.op == "Min" and x.op == "Clip") or (grid and x.quant)
     return b.op("Clip", x, low=low, high=high, grid=grid) if fuses and not math.isnan(bound) else None
 
 

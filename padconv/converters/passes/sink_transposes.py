@@ -22,7 +22,7 @@ _ALONG_AN_AXIS = core.names("Concat Split CumSum")
 _LAST_AXIS_ONLY = core.names("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
 _PASSING = core.ELEMENTWISE | core.REDUCTIONS | core.RESHAPES | _ALONG_AN_AXIS | _LAST_AXIS_ONLY
 _PASSING |= core.names("Slice Pad Tile Gather ArgMax ArgMin")
-_OVERHEAD = 64  # what any operator costs, in elements
+_OVERHEAD = 64  # what any operator costs, in float32 elements
 _OPEN_LENGTH = 32
 
 
@@ -36,7 +36,7 @@ def _cost(x: Tensor, perm: Perm) -> float:
     if perm == tuple(range(len(perm))):
         return 0
     size = math.prod(n if isinstance(n, int) else _OPEN_LENGTH for n in x.shape)
-    return _OVERHEAD + (0 if moves_no_data(x, perm) else size)
+    return _OVERHEAD + (0 if moves_no_data(x, perm) else size * x.stored.itemsize / 4)
 
 
 def _without(perm: Perm, axes: Sequence[int]) -> Perm:
@@ -88,7 +88,8 @@ class _Sinker:
                 self.meets.add(node.inputs[0])
                 self.transposed.add((node.inputs[0], node.attrs["perm"]))
             elif node.op in _PASSING and not self.meets.isdisjoint(node.outputs):
-                self.meets.update(node.inputs[i] for i in _operands(node))
+                operands = (node.inputs[i] for i in _operands(node))
+                self.meets.update(x for x in operands if x.size != 1)  # a single number has no layout
 
     def _change(self, b: Rewriter, node: Node, perm: Perm, after: Perm) -> float:
         """What sinking adds to the cost of all transposes."""
@@ -100,9 +101,9 @@ class _Sinker:
                 left = (behind[0], tuple(behind[1][axis] for axis in undo)) if x.rank == len(perm) else (x, (1, 0))
                 change += _cost(*left) - share * _cost(*behind)
             elif x.data is None and x.size != 1 and (x, undo) not in self.transposed:
-                change += _cost(Tensor(x.dtype, (1,) * (len(perm) - x.rank) + x.shape), undo)
+                change += _cost(Tensor(x.stored, (1,) * (len(perm) - x.rank) + x.shape), undo)
         for y in node.outputs:
-            cost = _cost(Tensor(y.dtype, tuple(y.shape[axis] for axis in core.inverse(after))), after)
+            cost = _cost(Tensor(y.stored, tuple(y.shape[axis] for axis in core.inverse(after))), after)
             change += -cost if y in self.meets else cost
         return change
 
