@@ -75,12 +75,14 @@ def find_pairs(a: Path, b: Path | None) -> list[Pair]:
         raise InvalidInputError(f"{a}: this is a folder; name a model file inside it, or two folders")
     groups = _models(a)
     for key, paths in (_models(b) if b else {}).items():
-        ours = groups.setdefault(key, [])
-        ours += paths
+        groups.setdefault(key, []).extend(paths)
     if not any(len(paths) > 1 for paths in groups.values()):
         cause = "a TensorFlow SavedModel" if (a / "saved_model.pb").exists() else "a folder with no pair of models"
         raise InvalidInputError(f"{a}: this is {cause}; a pair is NAME.tflite and NAME.onnx")
-    return [(first, second) for first, *rest in groups.values() for second in rest or [None]]  # type: ignore[list-item]
+    pairs: list[Pair] = []
+    for _, (first, *rest) in sorted(groups.items()):
+        pairs += [(first, second) for second in rest] or [(first, None)]
+    return pairs
 
 
 def compare_pairs(pairs: Sequence[Pair], options: VerifyOptions, jobs: int, root: Path) -> Iterator[Report]:

@@ -48,7 +48,7 @@ def check_depth(depth: int) -> None:
 
 
 def check_expansion(graph: Graph, nodes: Allowance) -> None:
-    """A file stores a subgraph once, but a conversion builds it for each use, and a loop's body again to settle sizes."""
+    """A file stores a subgraph once. A conversion builds it for each use, and a loop's body again to settle sizes."""
     measured: dict[Graph, tuple[int, int]] = {}
 
     def measure(outer: Graph, depth: int) -> tuple[int, int]:

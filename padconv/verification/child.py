@@ -21,6 +21,9 @@ from padconv.schemas.errors import PadconvError
 from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Report
 
+# ONNX Runtime's telemetry is on by default: it uses the network, and leaves files in the home and temporary folders.
+_QUIET = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -71,7 +74,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={"OPENBLAS_NUM_THREADS": "1", **environment},
+            env={**_QUIET, **environment},
         )
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self.process.stdout, self.messages), daemon=True).start()

@@ -48,9 +48,9 @@ class Ends:
         found = []
         for link in self.links:
             worst = self.worst(link)[0]
-            figures = {"error": worst.error, "allowed": worst.allowed, "largest": worst.largest}
-            spread, step = self.spread.get(link), self.pair.step(link)
-            found.append(Output(**asdict(self.pair.match(link)), **figures, step=step, spread=spread))
+            output = Output(**asdict(self.pair.match(link)), step=self.pair.step(link), spread=self.spread.get(link))
+            output.error, output.allowed, output.largest = worst.error, worst.allowed, worst.largest
+            found.append(output)
         return found
 
     def otherwise(self, side: Side) -> list[Values]:

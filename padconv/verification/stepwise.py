@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from padconv.schemas.graph import Node, Tensor
@@ -82,17 +82,22 @@ class Stepper:
             if not gap(value, traced[tensor], Tolerance(RTOL, ATOL, guarded=False)).passed:
                 raise RunError(f"{side} gives other results when its inner tensors are read")
 
-    def _pair_up(self, tensors: Sequence[Tensor], sample: int, theirs: Values, by_name: bool) -> bool:
+    def _pair_up(
+        self, tensors: Sequence[Tensor], sample: int, theirs: Values, by_name: bool, avoid: Collection[Tensor] = ()
+    ) -> bool:
         """Give each tensor its nearest partner, and say whether any is new."""
         ours, changed = self.ours[sample], False
         if sample not in self.pairings:
-            usable = [t for t in dict.fromkeys(self.pair.a.inputs + self.a.tensors + self.a.graph.outputs) if t in ours]
+            usable = [t for t in dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs) if t in ours]
             self.pairings[sample] = Pairing(self.pair, [t for t in usable if self.a.holds_values(t, ours[t])], ours)
         for tensor in tensors:
             if tensor not in self.outputs and self.b.holds_values(tensor, theirs.get(tensor)):
-                link = self.pairings[sample].partner(tensor, theirs[tensor], self.refuted.get(tensor, ()), by_name)
-                old = self.links.get(tensor)
-                if link is not None and (old is None or (old.a, old.perm) != (link.a, link.perm)):
+                refuted = self.refuted.get(tensor, ())
+                link, old = (
+                    self.pairings[sample].partner(tensor, theirs[tensor], refuted, by_name),
+                    self.links.get(tensor),
+                )
+                if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
                     self.links[tensor], changed = link, True
         return changed
 
@@ -158,7 +163,7 @@ class Stepper:
                 return checks, theirs, None
             failed = {check.link.b for check in failing}
             first = [check for check in failing if failed.isdisjoint(check.start)]
-            if self._improve([check for check in first if check.link.b not in guilty], theirs, examined):
+            if self._improve([check for check in failing if check.link.b not in guilty], theirs, examined):
                 continue
             agreed = {check.link.a for check in checks.values() if check.gap.passed and check.a_nodes}
             for index, check in enumerate(first):
@@ -175,11 +180,15 @@ class Stepper:
 
     def _improve(self, failing: Sequence[Check], theirs: Sequence[Values], examined: set[object]) -> bool:
         """With its inputs given, B's tensors are near enough to A's for partners that drift had hidden."""
-        changed = False
+        changed, doubted = False, {check.link.b: check.link.a for check in failing}
         for check in failing:
             key = check.link, tuple(check.start)
             tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
-            changed |= key not in examined and self._pair_up(tensors, check.sample, theirs[check.sample], by_name=True)
+            # After a doubtful pair, a tensor may equal A's only because it was given that very value.
+            avoid = {doubted[t] for t in check.start if t in doubted}
+            changed |= key not in examined and self._pair_up(
+                tensors, check.sample, theirs[check.sample], not avoid, avoid
+            )
             examined.add(key)
         return changed
 

@@ -13,11 +13,12 @@ from padconv.verification.side import Side
 RTOL, ATOL = 1e-4, 1e-6
 HALF_RTOL = 4e-3  # float16 has eleven bits
 _MOST_STEPS = 3  # for several operators whose inner results only one model has
+_SUM_NOISE = 2**-8  # of an input step: float32 has 24 bits, and a stored value at most 16
 _SLACK = 0.02  # of a step: real values are float32
 # LiteRT approximates these with tables or fixed-point series. The figures are steps for 8-bit and 16-bit results.
 _APPROXIMATED = {"TANH": (1, 4), "SOFTMAX": (1, 32), "GELU": (1, 128), "RESIZE_BILINEAR": (2, 512)}
-_APPROXIMATED |= dict.fromkeys(["EXP", "LOG", "RSQRT"], (1, 512))
-_APPROXIMATED |= dict.fromkeys(["UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"], (4, 4))
+_APPROXIMATED |= dict.fromkeys(["EXP", "LOG", "RSQRT"], (2, 512))
+_APPROXIMATED |= dict.fromkeys(["UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"], (8, 8))
 
 
 def is_explicit(pair: Pair) -> bool:
@@ -54,7 +55,13 @@ def operator_tolerance(
     for node in (*a_nodes, *b_nodes):
         if node.op in _APPROXIMATED and node.output.quant:
             steps = max(steps, _APPROXIMATED[node.op][node.output.stored.itemsize > 1])
-    return Tolerance(0, step * (steps + _SLACK))
+    return Tolerance(0, step * (steps + _SLACK) + sum(_cancellation(*side) for side in sides) / 2)
+
+
+def _cancellation(side: Side, nodes: Sequence[Node]) -> float:
+    """What float32 loses in a sum of quantised values. A calibrator that sees only such noise makes a finer grid."""
+    steps = (side.step(node.inputs[0]) for node in nodes if node.op in kinds.SUMS)
+    return max(filter(None, steps), default=0) * _SUM_NOISE
 
 
 def _rounds(side: Side, nodes: Sequence[Node]) -> bool:

@@ -91,7 +91,7 @@ ROWS = [
     written("RELU", tf.nn.relu, X),
     written("RELU6", tf.nn.relu6, WIDE),
     written("RELU_N1_TO_1", lambda x: tf.maximum(tf.minimum(x, 1.0), -1.0), WIDE),
-    written("RELU_0_TO_1", lambda x: tf.minimum(tf.maximum(x, 0.0), 1.0), WIDE),
+    written("RELU_0_TO_1", lambda x: tf.minimum(1.0, tf.maximum(0.0, x)), WIDE),
     written("LEAKY_RELU", lambda x: tf.nn.leaky_relu(x, 0.3), X),
     written("PRELU", lambda x: tf.nn.relu(x) + -Y * tf.nn.relu(-x), X),
     written("ELU", tf.nn.elu, WIDE),

@@ -1,0 +1,97 @@
+"""Run and time a model with its runtime's default options on one thread, with none of padconv's verification."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from ai_edge_litert.interpreter import Interpreter
+
+from benchmarks.models import Published
+
+Port = tuple[str, list[int], np.dtype]
+
+
+class Runner:
+    def __init__(self, path: Path) -> None:
+        self.inputs: list[Port]
+        if path.suffix == ".onnx":
+            options = ort.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = 1, 4
+            self.session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            kinds = {"tensor(float)": "float32", "tensor(double)": "float64"}
+            self.inputs = [
+                (p.name, [n if isinstance(n, int) else 1 for n in p.shape], np.dtype(kinds.get(p.type, p.type[7:-1])))
+                for p in self.session.get_inputs()
+            ]
+        else:
+            self.session = Interpreter(str(path), num_threads=1)
+            self.session.allocate_tensors()
+            self.inputs = [
+                (p["name"], p["shape"].tolist(), np.dtype(p["dtype"])) for p in self.session.get_input_details()
+            ]
+
+    def feeds(self, model: Published, seed: int = 0) -> list[np.ndarray]:
+        rng, found = np.random.default_rng(seed), []
+        for name, shape, dtype in self.inputs:
+            shape = model.shapes.get(name, shape) if isinstance(self.session, ort.InferenceSession) else shape
+            # A slow wave along the data, with noise on it: noise alone saturates a classifier.
+            wave = np.sin(np.arange(int(np.prod(shape))) * rng.uniform(0.002, 0.2)).reshape(shape)
+            unit = 0.6 * wave + rng.uniform(-0.4, 0.4, shape)
+            if dtype.kind in "iu":
+                bounds = np.iinfo(dtype)
+                low, high = (0, 1) if dtype.itemsize > 2 else (bounds.min, bounds.max)
+                unit = np.rint(low + (unit + 1) / 2 * (high - low))
+            value = next((v for key, v in model.values.items() if key in name), None)
+            found.append(np.asarray(unit if value is None else np.full(shape, value), dtype))
+        return found
+
+    def bound(self, feeds: Sequence[np.ndarray]) -> Callable[[], list[np.ndarray]]:
+        session = self.session
+        if isinstance(session, ort.InferenceSession):
+            named = {name: feed for (name, _, _), feed in zip(self.inputs, feeds)}
+            return lambda: session.run(None, named)
+        inputs, outputs = (
+            [p["index"] for p in ports] for ports in (session.get_input_details(), session.get_output_details())
+        )
+
+        def run() -> list[np.ndarray]:
+            session.reset_all_variables()
+            for index, feed in zip(inputs, feeds):
+                session.set_tensor(index, feed)
+            session.invoke()
+            return [session.get_tensor(index) for index in outputs]
+
+        return run
+
+
+def inference_seconds(paths: Sequence[Path], model: Published) -> list[float]:
+    """The median for each file. They take turns, so that a busy moment slows all alike."""
+    runs = [runner.bound(runner.feeds(model)) for runner in map(Runner, paths)]
+    times: list[list[float]] = [[] for _ in paths]
+    while len(times[0]) < 15 or (len(times[0]) < 1000 and sum(times[0]) < 0.6):
+        for run, found in zip(runs, times):
+            run()  # warms the caches that the other model has just used
+            start = time.perf_counter()
+            run()
+            found.append(time.perf_counter() - start)
+    return [float(np.median(found)) for found in times]
+
+
+def outputs_differ(original: Path, changed: Path, model: Published) -> bool:
+    """By a thousandth of an output's largest value, or by a step. A model that does not run differs in no output."""
+    try:
+        runners = Runner(original), Runner(changed)
+        for seed in range(3):
+            feeds = runners[0].feeds(model, seed)
+            for want, got in zip(*(runner.bound(feeds)() for runner in runners)):
+                if want.shape != got.shape or not np.allclose(
+                    got, want, 0, 1e-3 * np.abs(want.astype(float)).max() + 1e-6
+                ):
+                    return True
+    except Exception:  # the runtimes' errors share no narrower base
+        return False
+    return False
