@@ -7,20 +7,29 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime as ort
-from ai_edge_litert.interpreter import Interpreter
+import tflite
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from benchmarks.models import Published
 
 Port = tuple[str, list[int], np.dtype]
 
 
+def layouts(x: np.ndarray) -> list[np.ndarray]:
+    return [x, np.moveaxis(x, 1, -1), np.moveaxis(x, -1, 1)] if x.ndim > 2 else [x]
+
+
 class Runner:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, plain: bool = False) -> None:
+        """`plain` turns off ONNX Runtime's optimiser, or XNNPACK."""
         self.inputs: list[Port]
         if path.suffix == ".onnx":
             options = ort.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = 1, 4
+            if plain:
+                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             self.session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
             kinds = {"tensor(float)": "float32", "tensor(double)": "float64"}
             self.inputs = [
@@ -28,7 +37,8 @@ class Runner:
                 for p in self.session.get_inputs()
             ]
         else:
-            self.session = Interpreter(str(path), num_threads=1)
+            resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if plain else OpResolverType.AUTO
+            self.session = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
             self.session.allocate_tensors()
             self.inputs = [
                 (p["name"], p["shape"].tolist(), np.dtype(p["dtype"])) for p in self.session.get_input_details()
@@ -47,6 +57,15 @@ class Runner:
                 unit = np.rint(low + (unit + 1) / 2 * (high - low))
             value = next((v for key, v in model.values.items() if key in name), None)
             found.append(np.asarray(unit if value is None else np.full(shape, value), dtype))
+        return found
+
+    def adapted(self, feeds: Sequence[np.ndarray], source: Runner) -> list[np.ndarray]:
+        """The source's inputs in the order, layout and type that this file takes."""
+        named, found = {port[0]: feed for port, feed in zip(source.inputs, feeds)}, []
+        for (name, shape, dtype), in_order in zip(self.inputs, feeds, strict=True):
+            feed = named.get(name, in_order)
+            fitting = next((x for x in layouts(feed) if list(x.shape) == shape), feed)
+            found.append(np.array(fitting.reshape(shape) if fitting.size == 1 else fitting, dtype, order="C"))
         return found
 
     def bound(self, feeds: Sequence[np.ndarray]) -> Callable[[], list[np.ndarray]]:
@@ -68,9 +87,10 @@ class Runner:
         return run
 
 
-def inference_seconds(paths: Sequence[Path], model: Published) -> list[float]:
+def inference_seconds(model: Published, *paths: Path) -> list[float]:
     """The median for each file. They take turns, so that a busy moment slows all alike."""
-    runs = [runner.bound(runner.feeds(model)) for runner in map(Runner, paths)]
+    source = Runner(model.path)
+    runs = [runner.bound(runner.adapted(source.feeds(model), source)) for runner in map(Runner, paths)]
     times: list[list[float]] = [[] for _ in paths]
     while len(times[0]) < 15 or (len(times[0]) < 1000 and sum(times[0]) < 0.6):
         for run, found in zip(runs, times):
@@ -79,6 +99,19 @@ def inference_seconds(paths: Sequence[Path], model: Published) -> list[float]:
             run()
             found.append(time.perf_counter() - start)
     return [float(np.median(found)) for found in times]
+
+
+def operator_count(path: Path) -> int:
+    model = tflite.Model.GetRootAs(path.read_bytes())
+    return sum(model.Subgraphs(index).OperatorsLength() for index in range(model.SubgraphsLength()))
+
+
+def is_quantised(path: Path) -> bool:
+    if path.suffix == ".onnx":
+        return any("Quantize" in node.op_type for node in onnx.load(path).graph.node)
+    return any(
+        tensor["quantization_parameters"]["scales"].size for tensor in Interpreter(str(path)).get_tensor_details()
+    )
 
 
 def outputs_differ(original: Path, changed: Path, model: Published) -> bool:

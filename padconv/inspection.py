@@ -89,9 +89,8 @@ def _scheme(model: Model, grids: Mapping[Tensor, Quantization]) -> str:
     activations = sorted({grid.dtype.name for grid in grids.values()})
     if not weights and not activations:
         return "none"
-    return f"{' and '.join(activations) or 'float'} activations" + f", {' and '.join(sorted(weights))} weights" * bool(
-        weights
-    )
+    scheme = f"{' and '.join(activations) or 'float'} activations"
+    return f"{scheme}, {' and '.join(sorted(weights))} weights" if weights else scheme
 
 
 def _pads(

@@ -118,9 +118,8 @@ class Generator:
                 return np.asarray(low + rng.permutation(max(high - low + 1, count))[:count], dtype).reshape(shape)
             values = np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
             if "mask" in link.a.name.lower() and values.ndim and not integers:
-                values[..., : (shape[-1] * 3 + 3) // 4] = (
-                    high  # as padding leaves it: a row of zeros attends to nothing
-                )
+                # As padding leaves it: a row of zeros attends to nothing.
+                values[..., : (shape[-1] * 3 + 3) // 4] = high
             return values
         unit = _noise(shape, rng) if number % 3 == 1 else _waves(shape, rng)
         if dtype.kind in "iu":

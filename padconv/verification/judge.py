@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import copy
-import math
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from padconv.formats.source import Source, naming
+from padconv.formats.source import Source
 from padconv.reports.text import amount, counted
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.interface import pin
 from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Report, Verdict
 from padconv.verification import interface
@@ -21,9 +19,11 @@ from padconv.verification.diagnosis import diagnose, rows_axis, step_of_check
 from padconv.verification.ends import Ends, all_pass
 from padconv.verification.heat import heat_map
 from padconv.verification.interface import InterfaceMismatch
-from padconv.verification.links import Link, Pair
+from padconv.verification.kernels import try_other_kernels
+from padconv.verification.links import Pair
+from padconv.verification.opening import open_pair
 from padconv.verification.repro import save_repro
-from padconv.verification.runtimes import RunError, check_onnx
+from padconv.verification.runtimes import LoadError, RunError, check_onnx
 from padconv.verification.side import Side
 from padconv.verification.stepwise import Check, Finding, Stepper
 from padconv.verification.tolerances import is_explicit, is_plain_rounding
@@ -31,7 +31,6 @@ from padconv.verification.trials import Refusal, Trial, Trials
 from padconv.verification.wiring import connect
 
 _AMPLIFIED = 50  # times the drift that rounding alone causes in A
-_OPTIMISER_STEPS = 4
 _HEAT_MAPS = 4
 
 
@@ -57,43 +56,21 @@ class _Judge:
 
     def judge(self) -> Report:
         try:
-            pair = self._open()
+            pair = open_pair(self.job, self.scratch, self.announce)
             ends = self._run(pair)
         except InterfaceMismatch as error:
             return self.conclude("mismatch", str(error))
         except UnsupportedError as error:
             return self.conclude("unverified", str(error))
         except Refusal as refusal:
-            hint = "" if refusal.wrong or self.options.inputs or "load" in str(refusal)[:20] else "; pass --inputs"
+            inputs_may_help = not (refusal.wrong or self.options.inputs or isinstance(refusal.cause, LoadError))
+            hint = "; pass --inputs" if inputs_may_help else ""
             return self.conclude("mismatch" if refusal.wrong else "unverified", f"{refusal}{hint}")
         self.b_must_run = False
         self._compare(pair, ends)
         if self.options.repro and self.report.verdict == "mismatch":
             self._save_repro(self.options.repro, pair, ends)
         return self.report
-
-    def _open(self) -> Pair:
-        job, options = self.job, self.options
-        a = Side("A", job.a, options, self.scratch, self.announce, job.origin.outputs if job.origin else ())
-        b = Side("B", job.b, options, self.scratch, self.announce)
-        pair = Pair(a, b, strict=job.origin is not None)
-        if options.signature and not any(side.signature.key == options.signature for side in (a, b)):
-            with naming(a.source.label if a.lite else b.source.label):
-                (a if a.lite else b).model.choose(options.signature)
-        for name, shape in options.input_shapes.items():
-            owners = [s for s in (a, b) if name in (*s.signature.inputs, *(t.name for t in s.graph.inputs))]
-            if (owners or not pair.strict) and not (pair.strict and b in owners and a not in owners):
-                owner = (owners or [a])[0]
-                with naming(owner.source.label):
-                    pin(owner.graph, {name: shape}, owner.signature.inputs)
-            elif not name:
-                pin(a.graph, {a.graph.inputs[0].name: shape}, {})
-        interface.check_mapping(pair, options.mapping)
-        for side in (a, b):
-            for port in side.inputs:
-                if port.stored.kind not in "biuf":
-                    raise UnsupportedError(f"no samples can be made for input '{port.name}' of {side} ({port.stored})")
-        return pair
 
     def _run(self, pair: Pair) -> Ends:
         origin, report = self.job.origin, self.report
@@ -134,7 +111,7 @@ class _Judge:
             report.warnings.append(
                 f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
             )
-        excused = self._other_kernels(pair, ends, agree, coarse)
+        excused = try_other_kernels(ends, report, agree, coarse)
         report.outputs = ends.results()
         if excused:
             self.conclude("verified", excused)
@@ -157,55 +134,6 @@ class _Judge:
         else:
             how = worst.problem or f"off by {amount(worst.error, step)} where {amount(worst.allowed, step)} is allowed"
             self.conclude("mismatch", f"output '{link.a.name}' differs: {how}{more}")
-
-    def _other_kernels(self, pair: Pair, ends: Ends, agree: bool, coarse: bool) -> str | None:
-        """Run each model as its users also would. Returns a summary if that shows the mismatch to be a kernel's."""
-        ours, theirs = [trial.a for trial in ends.trials], [trial.b for trial in ends.trials]
-        for side in (pair.a, pair.b):
-            wanted = side is pair.a and (coarse or not agree)
-            if not (
-                wanted
-                or not side.exact
-                or (not side.lite and (side is pair.b or not pair.strict))
-                or (side.lite and not agree)
-            ):
-                continue
-            if len(side.engines) < 3:
-                continue
-            try:
-                others = ends.otherwise(side)
-            except RunError as error:
-                if not side.lite:
-                    self.report.warnings.append(f"{side} runs only with ONNX Runtime's optimiser off: {error}")
-                elif not side.exact:
-                    raise InvalidInputError(f"{side.source.label}: LiteRT does not run the model: {error}") from error
-                continue
-            drift = ends.drift(side, others)
-            ends.spread = drift if side is pair.a else ends.spread
-            gaps = ends.between(*((others, theirs) if side is pair.a else (ours, others)))
-            if not side.lite:
-                self._check_optimiser(side, ends, drift)
-            elif not side.exact:
-                self.report.notes.append(f"as it is, {side} is up to {max(drift.values()):.2g} from that form")
-            elif not agree and not coarse and all_pass(gaps) and ends.differ_only_at_nan():
-                self.report.warnings.append(
-                    f"XNNPACK treats NaN or infinity in {side} otherwise than LiteRT's own kernels"
-                )
-                return f"the outputs agree on {counted(len(ours), 'sample')} with LiteRT's own kernels"
-        return None
-
-    def _check_optimiser(self, side: Side, ends: Ends, drift: dict[Link, float]) -> None:
-        for link, moved in drift.items():
-            worst, step = ends.worst(link)[0], ends.pair.step(link)
-            usual = max(worst.error, ends.spread.get(link, 0) if side is ends.pair.b else 0)
-            if moved > (usual + _OPTIMISER_STEPS * step if step else 10 * max(usual, worst.allowed)) and math.isfinite(
-                usual
-            ):
-                self.report.warnings.append(
-                    f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "
-                    f"{amount(moved, step)}; the verdict holds with it off"
-                )
-                return
 
     def _batches(self, ends: Ends, everything: bool) -> list[Sequence[Trial]]:
         if ends.pair.a.stateful or ends.pair.b.stateful:
@@ -237,10 +165,8 @@ class _Judge:
         if self.finding and (decisive or not agree):
             self._blame(pair, self.finding)
         elif decisive and (coarse or not agree):
-            step, count = (
-                pair.step(worst.link),
-                f"{counted(len(checks), 'tensor')} on {counted(report.samples, 'sample')}",
-            )
+            step = pair.step(worst.link)
+            count = f"{counted(len(checks), 'tensor')} on {counted(report.samples, 'sample')}"
             figure = f"largest error {amount(worst.gap.error, step)} ({amount(worst.gap.allowed, step)} allowed)"
             if coarse or self._is_rounding(ends, checks):
                 self.conclude("verified", f"operator by operator, {figure}, over {count}")
@@ -283,10 +209,8 @@ class _Judge:
             except InvalidInputError:
                 return False
 
-        trials = (
-            [self.finding.trial]
-            if self.finding and len(self._batches(ends, True)[0]) == 1
-            else self._batches(ends, False)[0]
-        )
+        trials = self._batches(ends, everything=False)[0]
+        if self.finding and len(trials) == 1:  # a model with state needs the steps before, too
+            trials = [self.finding.trial]
         samples = [trial.sample for trial in trials]
         self.report.notes.append(save_repro(folder, pair, ends.inputs, samples, self.finding, self.report, differ))

@@ -63,9 +63,8 @@ class Side:
         self.changes += ["its end cut off, as --outputs asks"] * bool(outputs)
         self.exact = not (rewritten := equivalents.rewrite(model))
         self.windows = equivalents.misread_windows(model)
-        self.changes += rewritten + ["auto_pad as explicit pads, since ONNX Runtime misreads it here"] * bool(
-            self.windows
-        )
+        self.changes += rewritten
+        self.changes += ["auto_pad as explicit pads, since ONNX Runtime misreads it here"] * bool(self.windows)
         self.grids = find_grids(self.graph, model.format)
         self.signature = model.metadata.signature or Signature()
         ports = [{t.name: t for t in side} for side in (self.graph.inputs, self.graph.outputs)]
@@ -78,6 +77,7 @@ class Side:
             [("plain", False), ("default", True)] if self.lite else [("plain", True), ("reference", True)]
         )
         self.engines = [(first, False), *rest]  # kernels, and whether the file is rewritten; the first is in use
+        self.fell_back = False
         self.notes = [f"{name} runs with {change}" for change in self.changes]
         self.sessions: dict[object, Session] = {}
         self.resolved_for: object = None
@@ -107,6 +107,7 @@ class Side:
         if len(self.engines) == 1:
             return False
         del self.engines[0]
+        self.fell_back = True
         if not self.lite:
             from padconv.formats.onnx_shapes import unchanged_between
             from padconv.formats.onnx_write import NEWEST_OPSET
@@ -118,7 +119,7 @@ class Side:
         return True
 
     def fallback_note(self) -> list[str]:
-        return [f"{self} {_FALLBACKS[self.engines[0]]}"] if len(self.engines) < 3 else []
+        return [f"{self} {_FALLBACKS[self.engines[0]]}"] if self.fell_back else []
 
     def write(self, graph: Graph, path: Path | None = None, metadata: Metadata | None = None) -> Path:
         """A file of this side's format that holds `graph`."""

@@ -47,11 +47,8 @@ def operator_tolerance(
         return _unquantised(pair, dtype)
     sides = ((pair.a, a_nodes), (pair.b, b_nodes))
     counts = [sum(node.op not in kinds.COPIES | kinds.CLIPS for node in nodes) for _, nodes in sides]
-    steps = (
-        0
-        if exact or (not any(counts) and not any(_rounds(*side) for side in sides))
-        else max(min(*counts, _MOST_STEPS), 1)
-    )
+    only_copies = not any(counts) and not any(_rounds(*side) for side in sides)
+    steps = 0 if exact or only_copies else max(min(*counts, _MOST_STEPS), 1)
     for node in (*a_nodes, *b_nodes):
         if node.op in _APPROXIMATED and node.output.quant:
             steps = max(steps, _APPROXIMATED[node.op][node.output.stored.itemsize > 1])

@@ -1,0 +1,38 @@
+"""Whether a converted file is right, judged without padconv. It may rename, reorder and transpose its ends."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.models import Published
+from benchmarks.running import Runner, layouts
+
+_SHARE, _STEPS = 1e-3, 8  # of an output's largest value; of a quantised output
+
+
+def _distance(want: np.ndarray, got: np.ndarray) -> float:
+    same_shape = want.squeeze().shape == got.squeeze().shape
+    return float(np.abs(want.squeeze().astype(float) - got.squeeze()).max(initial=0)) if same_shape else np.inf
+
+
+def is_right(model: Published, path: Path) -> bool:
+    """On three inputs, give or take twice what the source's runtime differs from itself."""
+    try:
+        plain, usual, converted = (
+            Runner(model.path, plain=True),
+            Runner(model.path),
+            Runner(path, path.suffix == ".onnx"),
+        )
+        for seed in range(3):
+            feeds = plain.feeds(model, seed)
+            results = converted.bound(converted.adapted(feeds, plain))()
+            for want, other in zip(plain.bound(feeds)(), usual.bound(feeds)()):
+                limit = _STEPS if want.dtype.itemsize <= 2 else _SHARE * max(np.abs(want).max(initial=0), 1e-3)
+                nearest = min(_distance(want, x) for got in results for x in layouts(got))
+                if not nearest <= limit + 2 * _distance(want, other):
+                    return False
+    except Exception:  # the runtimes' errors share no narrower base
+        return False
+    return True
