@@ -88,3 +88,10 @@ def test_the_shell_completes_commands_and_flags():
 
     assert complete("padconv tf") == ["plain,tflite2onnx"]
     assert complete("padconv verify --ju") == ["plain,--junit"]
+
+
+def test_the_example_in_the_api_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, ROOT / "examples/make_model.py"], check=True)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)[1], {})
+    assert (tmp_path / "phone.tflite").exists()

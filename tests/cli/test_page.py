@@ -1,5 +1,6 @@
 """The HTML report, as a real browser draws it."""
 
+import os
 import shutil
 import subprocess
 
@@ -18,7 +19,9 @@ def test_a_border_fault_shows_on_the_right_sides(tmp_path):
     page, shot = tmp_path / "report.html", tmp_path / "shot.png"
     assert padconv_command("verify", a, convert(b), "--html", page).code == 1
     offline = "--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"
-    flags = "--headless", "--no-sandbox", "--disable-gpu", "--window-size=1100,700", f"--user-data-dir={tmp_path / 'p'}"
+    flags = ["--headless", "--disable-gpu", "--window-size=1100,700", f"--user-data-dir={tmp_path / 'p'}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium does not start as root with its sandbox
+        flags.append("--no-sandbox")
     subprocess.run([BROWSER, *offline, *flags, f"--screenshot={shot}", page.as_uri()], check=True, timeout=120)
     hot = (np.asarray(Image.open(shot).convert("RGB")) == (0x7A, 0x0C, 0x0C)).all(axis=2)
     top, left = (int(hot.any(axis=axis).argmax()) for axis in (1, 0))
