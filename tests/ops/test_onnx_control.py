@@ -121,6 +121,8 @@ CONTROL = [
 ]
 SUPPRESSION = [
     suppression(),
+    suppression(scores=np.round(SCORES[0])),
+    suppression(boxes=Runs(BOXES[:, :n] for n in (20, 3, 0)), scores=Runs(SCORES[0][..., :n] for n in (20, 3, 0))),
     suppression(limits={name: Fixed(value) for name, value in LIMITS.items()}),
     suppression(
         limits={"most": Fixed(i64([2**63 - 1])), "overlap": Fixed(f32([0.5]))},

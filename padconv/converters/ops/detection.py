@@ -99,6 +99,18 @@ def _set_apart(b: Builder, boxes: Tensor, every: Tensor) -> Tensor:
     return b.where(flat if every.scalar() is False else b.op("Or", flat, every), cells, boxes)
 
 
+def _ranked(b: Builder, scores: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """The boxes that score above `floor`, best first, and scores for them that never tie. At least one is listed.
+
+    Of boxes with equal scores, ONNX Runtime takes the first, as TOPK_V2 does; TFLite's suppression takes any.
+    """
+    above = b.op("Greater", scores, floor)
+    count = b.op("Max", b.reduce("Sum", b.cast(above, INT64), [0]), 1)
+    best, order = b.ops("TopK", b.where(above, scores, -math.inf), count)
+    ranks = b.op("Neg", b.cast(b.arange(0, b.dim(best, 0)), FLOAT))
+    return order, b.where(b.op("Greater", best, floor), ranks, -math.inf)
+
+
 @from_onnx("NonMaxSuppression")
 def upgrade_nms(
     b: Upgrader,
@@ -115,6 +127,8 @@ def upgrade_nms(
         centre, size = b.split(boxes, 2, [2, 2])
         half = b.div(b.clip(size, 0), 2)  # a box of negative size overlaps nothing, where TFLite would turn it over
         boxes = b.concat([b.sub(centre, half), b.add(centre, half)], 2)
+    if not isinstance(scores.shape[2], int):  # there may be no box, and `_ranked` needs one
+        boxes, scores = b.pad_axes(boxes, {1: (0, 1)}), b.pad_axes(scores, {2: (0, 1)}, -math.inf)
     images, classes, total = b.sizes(scores)
     limit = b.length(b.op("Min", b.op("Max", b.reshape(most, [1]), 0), total)) if most is not None and most.size else 0
     if limit == 0:
@@ -128,9 +142,11 @@ def upgrade_nms(
     width = b.arange(0, limit)
 
     def step(c: Builder, index: Tensor, _: list[Tensor]) -> list[Tensor]:
-        inputs = [c.gather(boxes, c.div(index, per_image)), c.gather(lists, index), count, overlap, floor]
+        order, ranks = _ranked(c, c.gather(lists, index), floor)
+        candidates = c.gather(c.gather(boxes, c.div(index, per_image)), order)
+        inputs = [candidates, ranks, count, overlap, Tensor.constant(-math.inf, FLOAT)]
         picked, valid = c.typed("NON_MAX_SUPPRESSION_V4", inputs, [Tensor(INT32, width.shape), Tensor(INT32, ())])
-        return [c.where(c.op("Less", c.cast(width, INT32), valid), picked, -1)]
+        return [c.where(c.op("Less", c.cast(width, INT32), valid), c.cast(c.gather(order, picked), INT32), -1)]
 
     [table] = scan(b, images * classes, [], step)
     places = b.op("NonZero", b.op("GreaterOrEqual", table, 0))
