@@ -168,7 +168,7 @@ def float_operators(graph: Graph) -> Counter[str]:
         computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
         if widens or computes:
             floats.update(t for t in node.outputs if t.stored == FLOAT)
-        if computes and node.op not in ("RESHAPE", "TRANSPOSE"):
+        if computes and node.op not in ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "SHAPE"):
             found[node.op] += 1
     return found
 

@@ -11,14 +11,13 @@ import numpy as np
 from padconv.schemas.graph import Array
 from padconv.schemas.report import Output
 from padconv.verification.links import Link, Pair
-from padconv.verification.measure import Gap, Tolerance, errors, gap
+from padconv.verification.measure import Gap, Tolerance, errors, gap, nudged
 from padconv.verification.runtimes import RunError
 from padconv.verification.side import Side, Values
 from padconv.verification.tolerances import output_tolerance
 from padconv.verification.trials import Trial
 
 _FAINT = 1000
-_NUDGE = 2**-21  # a few units in float32's last place
 
 
 class Ends:
@@ -75,13 +74,8 @@ class Ends:
 
     def sensitivity(self) -> dict[Link, float]:
         """How far A's outputs move when its inputs change by no more than rounding does."""
-        rng = np.random.default_rng(0)
-
-        def nudged(x: Array) -> Array:
-            return np.asarray(x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape)), x.dtype) if x.dtype.kind == "f" else x
-
         try:
-            others = self.pair.a.run([{t: nudged(x) for t, x in trial.sample.items()} for trial in self.trials])
+            others = self.pair.a.run(nudged([trial.sample for trial in self.trials]))
         except RunError:
             return {}
         return self.drift(self.pair.a, others)

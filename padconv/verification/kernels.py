@@ -56,9 +56,9 @@ def _is_telling(ends: Ends, side: Side, agree: bool, coarse: bool) -> bool:
 def _optimiser_warnings(ends: Ends, side: Side, drift: dict[Link, float]) -> list[str]:
     found = []
     for link, moved in drift.items():
-        worst, step = ends.worst(link)[0], ends.pair.step(link)
-        usual = max(worst.error, ends.spread.get(link, 0) if side is ends.pair.b else 0)
-        limit = usual + _OPTIMISER_STEPS * step if step else _OPTIMISER_FACTOR * max(usual, worst.allowed)
+        gaps, step = ends.gaps[link], ends.pair.step(link)
+        usual = max(*(gap.error for gap in gaps), ends.spread.get(link, 0) if side is ends.pair.b else 0)
+        limit = usual + _OPTIMISER_STEPS * step if step else _OPTIMISER_FACTOR * max(usual, *(g.allowed for g in gaps))
         if math.isfinite(usual) and moved > limit:
             found.append(
                 f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "

@@ -29,6 +29,10 @@ WEIGHTED = names(
     "CUSTOM:Convolution2DTransposeBias"
 )
 SUMS = names("ReduceMean ReduceSum MEAN SUM")
+# Taking a mean from values that are nearly equal leaves few bits, and dividing by their spread then enlarges the rest.
+NORMALISERS = SUMS | names(
+    "InstanceNormalization LayerNormalization GroupNormalization MeanVarianceNormalization GlobalAveragePool"
+)
 RESIZES = names("Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 SHAPE_READERS = names("Shape Size SHAPE RANK")
 DETECTION = "CUSTOM:TFLite_Detection_PostProcess"

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from padconv.schemas.graph import Array
+from padconv.schemas.graph import Array, Tensor
 
 _OUTLIER = 1000  # a value this many times the typical one, such as a mask's -1e9, loosens nothing but itself
+_NUDGE = 2**-21  # a few units in float32's last place
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,13 @@ def gap(want: Array, got: Array, tolerance: Tolerance) -> Gap:
     error, allowed = float(found.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
     problem = f"A has {want.flat[worst]:.6g} where B has {got.flat[worst]:.6g}" if math.isinf(error) else ""
     return Gap(error, error / allowed if allowed else math.inf if error else 0, allowed, largest, problem)
+
+
+def nudged(samples: Sequence[dict[Tensor, Array]]) -> list[dict[Tensor, Array]]:
+    """The same values, with each float moved by no more than rounding moves it."""
+    rng = np.random.default_rng(0)
+
+    def moved(x: Array) -> Array:
+        return np.asarray(x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape)), x.dtype) if x.dtype.kind == "f" else x
+
+    return [{tensor: moved(x) for tensor, x in sample.items()} for sample in samples]

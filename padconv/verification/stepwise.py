@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from padconv.schemas.graph import Node, Tensor
 from padconv.verification import kinds
 from padconv.verification.links import Link, Pair
-from padconv.verification.measure import Gap, Tolerance, gap
+from padconv.verification.measure import Gap, Tolerance, gap, nudged
 from padconv.verification.padding import padding_of
 from padconv.verification.pairing import Pairing
 from padconv.verification.probes import Probe
 from padconv.verification.runtimes import RunError
 from padconv.verification.side import Side, Values
-from padconv.verification.tolerances import ATOL, RTOL, operator_tolerance
+from padconv.verification.tolerances import ATOL, RTOL, cancellation_limit, may_cancel, operator_tolerance
 from padconv.verification.trials import Trial
 
-_ROUNDS = 12
+_ROUNDS = 100  # each refutes some pairs; a normalisation of normalised values has many that look alike
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Stepper:
             }
             for ours in self.ours
         ]
-        theirs = self.b.run(self.feeds, forced)
+        theirs, shaken = self.b.run(self.feeds, forced), None
         checks, partners = {}, {link.a for link in given.values()}
         for u in sorted(links, key=lambda u: self.b.order.get(u.producer, -1)):  # type: ignore[arg-type]
             link = links[u]
@@ -127,10 +127,18 @@ class Stepper:
             a_nodes = [] if same else self.a.segment(link.a, partners)[0]
             exact = self._fills_differ(a_nodes, b_nodes)
             tolerance = operator_tolerance(self.pair, link, a_nodes, b_nodes, self.ours[0][link.a].dtype, exact)
-            gaps = [gap(*self.pair.comparable(link, x[link.a], y[u]), tolerance) for x, y in zip(self.ours, theirs)]
+            gaps = self._gaps(link, theirs, tolerance)
+            if may_cancel(gaps, tolerance, a_nodes):
+                shaken = shaken or self.b.run(nudged(self.feeds), nudged(forced))
+                drift = max(gap(x[u], y[u], Tolerance()).error for x, y in zip(theirs, shaken))
+                tolerance = replace(tolerance, atol=tolerance.atol + cancellation_limit(drift, gaps))
+                gaps = self._gaps(link, theirs, tolerance)
             at = max(range(len(gaps)), key=lambda n: gaps[n].excess)
             checks[u] = Check(link, a_nodes, b_nodes, start, tolerance, gaps[at], at)
         return checks, theirs
+
+    def _gaps(self, link: Link, theirs: Sequence[Values], tolerance: Tolerance) -> list[Gap]:
+        return [gap(*self.pair.comparable(link, x[link.a], y[link.b]), tolerance) for x, y in zip(self.ours, theirs)]
 
     def _fills_differ(self, a_nodes: Sequence[Node], b_nodes: Sequence[Node]) -> bool:
         """Whether one side pads a convolution's input with a constant that is neither zero nor the other side's."""
@@ -186,9 +194,11 @@ class Stepper:
             tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
             # After a doubtful pair, a tensor may equal A's only because it was given that very value.
             avoid = {doubted[t] for t in check.start if t in doubted}
-            changed |= key not in examined and self._pair_up(
-                tensors, check.sample, theirs[check.sample], not avoid, avoid
-            )
+            if key not in examined:
+                changed |= self._pair_up(tensors, check.sample, theirs[check.sample], not avoid, avoid)
+                # A single number, such as a scale, may have been paired with any other that is about as large.
+                numbers = [t for t in check.start if t in self.links and self.free[t].size == 1]
+                changed |= self._pair_up(numbers, check.sample, theirs[check.sample], by_name=False)
             examined.add(key)
         return changed
 

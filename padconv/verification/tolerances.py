@@ -14,6 +14,7 @@ RTOL, ATOL = 1e-4, 1e-6
 HALF_RTOL = 4e-3  # float16 has eleven bits
 _MOST_STEPS = 3  # for several operators whose inner results only one model has
 _SUM_NOISE = 2**-8  # of an input step: float32 has 24 bits, and a stored value at most 16
+_DRIFTS, _MOST_CANCELLED = 4, 0.01  # times what rounding its inputs does to a normalisation; of its largest value
 _SLACK = 0.02  # of a step: real values are float32
 # LiteRT approximates these with tables or fixed-point series. The figures are steps for 8-bit and 16-bit results.
 _APPROXIMATED = {"TANH": (1, 4), "SOFTMAX": (1, 32), "GELU": (1, 128), "RESIZE_BILINEAR": (2, 512)}
@@ -52,10 +53,10 @@ def operator_tolerance(
     for node in (*a_nodes, *b_nodes):
         if node.op in _APPROXIMATED and node.output.quant:
             steps = max(steps, _APPROXIMATED[node.op][node.output.stored.itemsize > 1])
-    return Tolerance(0, step * (steps + _SLACK) + sum(_cancellation(*side) for side in sides) / 2)
+    return Tolerance(0, step * (steps + _SLACK) + sum(_sum_noise(*side) for side in sides) / 2)
 
 
-def _cancellation(side: Side, nodes: Sequence[Node]) -> float:
+def _sum_noise(side: Side, nodes: Sequence[Node]) -> float:
     """What float32 loses in a sum of quantised values. A calibrator that sees only such noise makes a finer grid."""
     steps = (side.step(node.inputs[0]) for node in nodes if node.op in kinds.SUMS)
     return max(filter(None, steps), default=0) * _SUM_NOISE
@@ -64,9 +65,19 @@ def _cancellation(side: Side, nodes: Sequence[Node]) -> float:
 def _rounds(side: Side, nodes: Sequence[Node]) -> bool:
     """Whether operators that only copy values also move them to another grid."""
     made = {tensor for node in nodes for tensor in node.outputs}
-    taken = [t for node in nodes for t in node.inputs if t not in made and t in side.varying]
+    taken = [t for node in nodes for t in node.inputs if t not in made and (t in side.varying or side.step(t))]
     steps = {side.step(t) for t in taken} | {side.grids[t].step for t in made if t in side.grids}
     return len(steps) > 1 or any(node.op in kinds.CLIPS for node in nodes)
+
+
+def may_cancel(gaps: Sequence[Gap], tolerance: Tolerance, nodes: Sequence[Node]) -> bool:
+    """Whether a float normalisation is past its limit, so that its conditioning has to be measured."""
+    return bool(tolerance.rtol) and not all(g.passed for g in gaps) and any(n.op in kinds.NORMALISERS for n in nodes)
+
+
+def cancellation_limit(drift: float, gaps: Sequence[Gap]) -> float:
+    """`drift` is how far the result moves when its inputs change in their last bits."""
+    return min(_DRIFTS * drift, _MOST_CANCELLED * max(g.largest for g in gaps))
 
 
 def is_plain_rounding(gap: Gap, nodes: Sequence[Node]) -> bool:

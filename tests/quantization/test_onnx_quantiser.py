@@ -85,6 +85,7 @@ def test_a_static_model_becomes_an_integer_one(tmp_path, settings, dtype):
         ("p = Add(x, x) y = GlobalAveragePool(p)", "MEAN"),
         ("p = Add(x, x) y = Pad(p, pads)", "PAD"),
         ('p = Add(x, x) y = Resize(p, "", double)', "RESIZE_NEAREST_NEIGHBOR"),
+        ('p = Add(x, x) t = Transpose<perm=[0,1,3,2]>(p) y = Resize<mode="linear">(t, "", double)', "RESIZE_BILINEAR"),
         ("p = Add(x, x) s, y = Split<axis=3, num_outputs=2>(p)", "SPLIT"),
     ],
 )

@@ -192,3 +192,39 @@ def test_a_model_that_no_runtime_runs_is_unverified(tmp_path):
     custom = tflite_file(tmp_path / "a.tflite", [x], [Node("CUSTOM:Mine", [x], [y], {"custom": b""})])
     report = verdict(unary(tmp_path / "b.onnx", "y = Neg(x)", "2,3"), custom)
     assert (report.exit_code, "Mine" in report.summary) == (4, True)
+
+
+def test_a_normalisation_that_cancels_is_no_fault_but_another_epsilon_is(tmp_path):
+    """Values near 40 that hardly vary: the last bit of their mean is a thousandth of the result."""
+
+    def normalised(name, epsilon):
+        body = f"s = Mul(x, k) t = Add(s, far) y = LayerNormalization<epsilon={epsilon}>(t, one)"
+        constants = {"k": np.float32(0.003), "far": np.float32(40), "one": np.ones(150, np.float32)}
+        return unary(tmp_path / name, body, "9,150", **constants)
+
+    source = normalised("a.onnx", 1e-5)
+    report = verdict(source, convert(source))
+    assert report.ok and report.outputs[0].error > report.outputs[0].allowed
+    assert verdict(source, convert(normalised("b.onnx", 1.2e-5))).fault.a.type == "LayerNormalization"
+
+
+def test_a_concatenation_that_rescales_a_broadcast_constant_may_round(tmp_path):
+    """A class token, on a grid of its own, joins the patches of each image of an open batch."""
+    text = """(float[n,3,40] x) => (float[n,4,40] y) {
+        q = QuantizeLinear(x, joint, zero) d = DequantizeLinear(q, joint, zero)
+        n = Shape<end=1>(x) shape = Concat<axis=0>(n, ones) e = Expand(token, shape)
+        r = QuantizeLinear(e, own, zero) t = DequantizeLinear(r, own, zero) c = Concat<axis=1>(t, d)
+        s = QuantizeLinear(c, joint, zero) y = DequantizeLinear(s, joint, zero) }"""
+    token = np.arange(-20, 20, dtype=np.float32).reshape(1, 1, 40) / 64
+    grids = {"joint": np.float32(1 / 32), "own": np.float32(1 / 64), "zero": np.int8(0)}
+    source = onnx_file(tmp_path / "a.onnx", text, token=token, ones=[1, 1], **grids)
+    report = verdict(source, convert(source))
+    assert report.ok and report.outputs[0].error == 1 / 32
+
+
+def test_a_stack_of_normalisations_that_all_look_alike_is_no_fault(tmp_path):
+    layers = " ".join(f"h{n + 1} = LayerNormalization(h{n}, gain, shift)" for n in range(6))
+    constants = {"gain": 1 + data(24) / 10, "shift": data(24, seed=1) / 10, "w": data(24, 24)}
+    source = unary(tmp_path / "a.onnx", f"h0 = MatMul(x, w) {layers} y = Relu(h6)", "5,24", **constants)
+    report = verdict(source, convert(source, fp16=True))
+    assert report.ok and "operator by operator" in report.summary

@@ -161,10 +161,13 @@ def upgrade_upsample(
 
 @from_onnx("Resize")
 def upgrade_resize(b: Upgrader, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
-    if x.producer is not None and x.op == "Raw" and attrs.get("mode") == "linear":
+    stored = x
+    while stored.producer is not None and stored.op in core.SELECTIONS:
+        stored = stored.producer.inputs[0]
+    if stored.producer is not None and stored.op == "Raw" and attrs.get("mode") == "linear":
         # ONNX Runtime's quantiser interpolates stored integers. Their real values give that to within a step.
-        grid = x.producer.attrs["quant"]
-        y = upgrade_resize(b, b.requantize(x.producer.inputs[0], grid), *inputs, **attrs)
+        grid = stored.producer.attrs["quant"]
+        y = upgrade_resize(b, b.op("Real", x, quant=grid), *inputs, **attrs)
         return b.op("Raw", b.requantize(y, grid), quant=grid)
     return (_resize if b.opset >= 11 else upgrade_upsample)(b, x, *inputs, **attrs)
 
