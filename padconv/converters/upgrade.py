@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from padconv.converters import core, registry
 from padconv.converters.builder import Context
 from padconv.converters.translator import Translator
 from padconv.formats import onnx_standard
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 _READS_SEQUENCE = core.names("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
+_LAYERS = core.names("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
 _TAME = core.names("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
 
 
@@ -22,6 +27,24 @@ class Upgrader(Translator):
         self.users = {tensor: nodes for inner in graph.graphs() for tensor, nodes in inner.users().items()}
         self.used = {*self.users, *(tensor for inner in graph.graphs() for tensor in inner.outputs)}
         self.final = set(graph.outputs)
+        self.is_network = any(node.op in _LAYERS for node in graph.walk())
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """A float16 network computes in float32, as on ONNX Runtime's CPU kernels. Its weights are stored small."""
+        if x.dtype != np.float16 or not self.is_network:
+            return x
+        if x.data is not None:
+            self.context.half_weights = True
+            return Tensor.constant(x.data, FLOAT, name=x.name)
+        return self.cast(x, FLOAT)
+
+    def value(self, tensor: Tensor) -> Tensor:
+        if tensor not in self.values:
+            self.values[tensor] = self._widened(super().value(tensor))
+        return self.values[tensor]
+
+    def inline(self, graph: Graph, arguments: Sequence[Tensor], progress: bool = False) -> list[Tensor]:
+        return super().inline(graph, [self._widened(x) for x in arguments], progress)
 
     def wants(self, output: int) -> bool:
         """Whether anything uses this result of the node that is being translated."""
@@ -49,6 +72,7 @@ class Upgrader(Translator):
                 results = [Tensor.constant(value) for value in onnx_standard.evaluate(node, inputs, self.opset)]
             except (RuntimeError, ImportError, AssertionError) as error:
                 raise UnsupportedError("") from error
+        results = [self._widened(x) for x in results]
         # A result that nothing uses need not be supported.
         return results + [ABSENT for i in range(len(results), len(node.outputs)) if not self.wants(i)]
 
@@ -100,5 +124,8 @@ def upgrade(graph: Graph, opset: int, context: Context) -> Graph:
         raise UnsupportedError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
     upgrader = Upgrader(context, graph, opset)
     result = upgrader.main(graph)
-    result.outputs = [upgrader.requantize(tensor, None) for tensor in result.outputs]
+    for index, declared in enumerate(graph.outputs):
+        tensor = upgrader.requantize(result.outputs[index], None)
+        widened = declared.dtype == np.float16 and tensor.dtype == FLOAT and upgrader.is_network
+        result.outputs[index] = upgrader.cast(tensor, np.float16) if widened else tensor
     return result

@@ -39,11 +39,17 @@ def squeezed(shape: Sequence[object]) -> list[object]:
     return [n for n in shape if n != 1]
 
 
+def in_half_range(x: Array) -> Array:
+    """A masked score overflows in float16 where float32 holds it, and means the same."""
+    largest = float(np.finfo(np.float16).max)
+    return np.asarray(np.clip(x.astype(FLOAT), -largest, largest))
+
+
 def _rounds_to_half(side: Side, other: Side) -> bool:
     """Whether a model computes in float16, or stores in it weights that the other model has more exactly."""
-    halves = side.half_tensors()
-    if any(tensor in side.varying for tensor in halves):
+    if side.computes_in_half:
         return True
+    halves = side.half_tensors()
     sizes = {tensor.size for tensor in halves}
     wide = (t.data for t in other.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
     with np.errstate(over="ignore"):
@@ -85,6 +91,8 @@ class Pair:
             want, got = self.a.real(link.a, want), self.b.real(link.b, got)
         elif grid := self.a.grids.get(link.a) or self.b.grids.get(link.b):
             want, got = grid.real(want), grid.real(got)
+        if link.inner and want.dtype != got.dtype and np.float16 in (want.dtype, got.dtype):
+            want, got = in_half_range(want), in_half_range(got)
         if link.perm is not None and len(link.perm) != want.ndim:
             return want, got
         moved = want if link.perm is None else want.transpose(link.perm)

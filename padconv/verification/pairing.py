@@ -13,17 +13,21 @@ from functools import cache
 import numpy as np
 
 from padconv.schemas.graph import Array, Tensor
-from padconv.verification.links import Link, Pair, Perm, layouts, plain_name, squeezed
+from padconv.verification.links import Link, Pair, Perm, in_half_range, layouts, plain_name, squeezed
 from padconv.verification.side import Side, Values
 
 NEAR = 0.6  # unrelated tensors are about 1.4 apart
 _NEIGHBOURS, _SAMPLED = 6, 256
-_HUGE = 1e15
+_HUGE, _LARGE = 1e15, 1e3
 
 
-def _finite(x: Array) -> Array:
-    x = x.astype(np.float64)
-    return x if np.abs(x).max(initial=0) < _HUGE else np.asarray(np.clip(np.nan_to_num(x), -_HUGE, _HUGE))
+def _tamed(x: Array) -> Array:
+    """Large values are compressed, or the rounding of a mask's -65504 would outweigh all that is not masked."""
+    x = (in_half_range(x) if x.dtype == np.float16 else x).astype(np.float64)
+    if np.abs(x).max(initial=0) < _LARGE:
+        return x
+    x = np.clip(np.nan_to_num(x), -_HUGE, _HUGE)
+    return np.asarray(np.clip(x, -_LARGE, _LARGE) * (1 + np.log(np.maximum(np.abs(x) / _LARGE, 1))))
 
 
 def _fingerprint(side: Side, tensor: Tensor, value: Array) -> Array:
@@ -31,7 +35,7 @@ def _fingerprint(side: Side, tensor: Tensor, value: Array) -> Array:
     real = side.real(tensor, value).reshape(-1)
     with np.errstate(all="ignore"):
         found = np.array([real.mean(), np.abs(real).mean(), np.sqrt(real @ real / real.size)], np.float64)
-    return found if np.isfinite(found).all() else np.array([0, np.abs(_finite(real)).mean(), 0], np.float64)
+    return found if np.isfinite(found).all() else np.array([0, np.abs(_tamed(real)).mean(), 0], np.float64)
 
 
 @cache
@@ -55,8 +59,8 @@ def distance(want: Array, got: Array, step: float = 0) -> float:
     """The typical error, as a share of how much the values vary."""
     if want.shape != got.shape or not want.size:
         return 0 if want.shape == got.shape else math.inf
-    a = _finite(want).reshape(-1)
-    error, mean, square = a - _finite(got).reshape(-1), float(a.sum()) / a.size, float(a @ a) / a.size
+    a = _tamed(want).reshape(-1)
+    error, mean, square = a - _tamed(got).reshape(-1), float(a.sum()) / a.size, float(a @ a) / a.size
     variation = math.sqrt(max(square - mean**2, 0)) + 1e-3 * math.sqrt(square) + step + 1e-30
     return math.sqrt(float(error @ error) / a.size) / variation
 
@@ -108,4 +112,4 @@ class Pairing:
     def _full_distance(self, link: Link, value: Array) -> float:
         with np.errstate(all="ignore"):
             want, got = self.pair.comparable(link, self.values[link.a], value)
-            return float(np.nansum(np.abs(want - got)))
+            return float(np.abs(_tamed(want) - _tamed(got)).sum())

@@ -96,6 +96,10 @@ class Side:
     def half_tensors(self) -> list[Tensor]:
         return [t for g in self.graph.graphs() for t in g.tensors() if t.dtype.name in ("float16", "bfloat16")]
 
+    @cached_property
+    def computes_in_half(self) -> bool:
+        return any(tensor in self.varying for tensor in self.half_tensors())
+
     def step(self, tensor: Tensor) -> float | None:
         return step_of(tensor, self.grids)
 

@@ -14,7 +14,7 @@ from padconv.verification.pairing import Pairing
 from padconv.verification.probes import Probe
 from padconv.verification.runtimes import RunError
 from padconv.verification.side import Side, Values
-from padconv.verification.tolerances import ATOL, RTOL, cancellation_limit, may_cancel, operator_tolerance
+from padconv.verification.tolerances import ATOL, HALF_DRIFT, RTOL, cancellation_limit, may_cancel, operator_tolerance
 from padconv.verification.trials import Trial
 
 _ROUNDS = 100  # each refutes some pairs; a normalisation of normalised values has many that look alike
@@ -78,8 +78,10 @@ class Stepper:
 
     def _require_same(self, side: Side, traced: Values, untouched: Values) -> None:
         """The copy that shows its inner tensors speaks for the file only if it gives the file's results."""
+        # ONNX Runtime keeps float16 tensors in float32 until they are read.
+        tolerance = Tolerance(HALF_DRIFT if side.computes_in_half else RTOL, ATOL, guarded=False)
         for tensor, value in untouched.items():
-            if not gap(value, traced[tensor], Tolerance(RTOL, ATOL, guarded=False)).passed:
+            if not gap(value, traced[tensor], tolerance).passed:
                 raise RunError(f"{side} gives other results when its inner tensors are read")
 
     def _pair_up(

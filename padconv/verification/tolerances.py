@@ -12,6 +12,7 @@ from padconv.verification.side import Side
 
 RTOL, ATOL = 1e-4, 1e-6
 HALF_RTOL = 4e-3  # float16 has eleven bits
+HALF_DRIFT = 0.05  # how far rounding every inner tensor to float16 may move an output
 _MOST_STEPS = 3  # for several operators whose inner results only one model has
 _SUM_NOISE = 2**-8  # of an input step: float32 has 24 bits, and a stored value at most 16
 _DRIFTS, _MOST_CANCELLED = 4, 0.01  # times what rounding its inputs does to a normalisation; of its largest value

@@ -229,10 +229,11 @@ def test_a_quantised_embedding_is_gathered_as_bytes_and_needs_no_note(tmp_path):
     assert padconv.onnx_to_tflite(source, verify=False).notes == []
 
 
-def test_an_infinite_scale_gives_a_file_that_loads(tmp_path):
+def test_an_infinite_scale_is_refused(tmp_path):
     text = "(float[3,5] x) => (uint8[3,5] y) { y = QuantizeLinear(x, s, z) }"
     source = onnx_file(tmp_path / "m.onnx", text, s=np.float32(np.inf), z=np.uint8(7))
-    assert read(check(source, data(3, 5), want=[np.full((3, 5), 7, np.uint8)])).graph.outputs[0].quant is None
+    with pytest.raises(padconv.UnsupportedError, match="its scale is not finite"):
+        padconv.onnx_to_tflite(source, verify=False)
 
 
 def test_float8_is_refused(tmp_path):

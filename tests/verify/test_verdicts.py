@@ -5,7 +5,7 @@ import pytest
 import tflite
 from support.making import constant, onnx_file, tensor, tflite_file
 from support.nets import network, padded, verdict
-from support.running import convert, data
+from support.running import convert, data, read
 
 from padconv.formats import tflite_schema
 from padconv.schemas.graph import Graph, Node
@@ -228,3 +228,26 @@ def test_a_stack_of_normalisations_that_all_look_alike_is_no_fault(tmp_path):
     source = unary(tmp_path / "a.onnx", f"h0 = MatMul(x, w) {layers} y = Relu(h6)", "5,24", **constants)
     report = verdict(source, convert(source, fp16=True))
     assert report.ok and "operator by operator" in report.summary
+
+
+def test_a_float16_network_computes_in_float32_and_is_judged_by_operator(tmp_path):
+    """Each layer adds the same mask, whose rounding is larger than most scores, and which some make overflow."""
+
+    def layers(name, last):
+        steps = (
+            f"s{n} = MatMul(h{n}, w{n}) m{n} = Add(s{n}, mask) p{n} = Softmax(m{n}) h{n + 1} = Mul(p{n}, k)"
+            for n in range(5)
+        )
+        text = f"(float16[9,24] h0) => (float16[9,24] y) {{ {' '.join(steps)} y = Tanh(h5) }}"
+        weights = {f"w{n}": data(24, 24, seed=seed).astype(np.float16) for n, seed in enumerate([0, 1, 2, 3, last])}
+        mask = np.where(np.arange(24) < 12, 0, -65504).astype(np.float16)
+        return onnx_file(tmp_path / name, text, mask=mask, k=np.float16(12), **weights)
+
+    source = layers("a.onnx", 4)
+    report = verdict(source, converted := convert(source))
+    assert report.ok and "operator by operator" in report.summary
+    graph = read(converted).graph
+    assert [t.dtype for t in graph.inputs + graph.outputs] == [np.float16] * 2
+    assert [node.op for node in graph.nodes].count("CAST") == 2
+    assert {t.dtype for t in graph.tensors() if t.data is not None and t.rank == 2} == {np.dtype(np.float16)}
+    assert verdict(source, convert(layers("b.onnx", 5))).fault.a.name in ("s4", "m4")

@@ -39,9 +39,9 @@ def _grid(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int
     """The grid that constant parameters describe, if TFLite has such tensors."""
     if scale.data is None or (zero is not None and zero.data is None) or dtype.kind not in "iu":
         return None
-    if scale.dtype != FLOAT or (scale.size != 1 and scale.shape != (x.shape[axis],)):
-        return None
-    if not ((scale.data > 0) & np.isfinite(scale.data)).all():  # calibrating on a mask of -inf gives an infinite one
+    if not np.isfinite(scale.data).all():
+        raise UnsupportedError("its scale is not finite; quantise again, and leave out any mask that holds -inf")
+    if scale.dtype != FLOAT or not (scale.data > 0).all() or (scale.size != 1 and scale.shape != (x.shape[axis],)):
         return None
     along = dims.axis_of(axis, x.rank) if scale.size != 1 else 0
     grid = Quantization.of(dtype, scale.data, 0 if zero is None else zero.value, along)
