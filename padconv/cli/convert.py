@@ -13,11 +13,11 @@ from padconv.cli.terminal import complain, emit_json, error_content, progress_ba
 from padconv.reports.text import conversion_lines
 from padconv.schemas.errors import PadconvError
 from padconv.schemas.options import ConvertOptions, VerifyOptions
-from padconv.schemas.report import Conversion, worst
 
 if TYPE_CHECKING:
     from padconv.formats.source import Source
     from padconv.schemas.model import Format
+    from padconv.schemas.report import Conversion
 
 
 def _names(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> tuple[str, ...]:
@@ -93,6 +93,7 @@ def _convert(
 ) -> int:
     from padconv.conversion import bundle_targets, check_format, choose_target, convert_file
     from padconv.formats.source import open_all, open_one
+    from padconv.schemas.report import worst
 
     options = ConvertOptions(**chosen)
     check = None if no_verify else VerifyOptions(inputs=inputs, tflite_runtime=tflite_runtime, timeout=timeout)

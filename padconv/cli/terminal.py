@@ -14,7 +14,6 @@ import click
 
 from padconv.reports.text import printable
 from padconv.schemas.errors import MismatchError, PadconvError, UnsupportedError
-from padconv.schemas.report import FORMAT_VERSION
 
 QUIET_SECONDS = 1.0  # work that ends sooner shows no bar
 _BAR = 24
@@ -31,6 +30,8 @@ def complain(message: str) -> None:
 
 
 def emit_json(content: dict[str, Any]) -> None:
+    from padconv.schemas.report import FORMAT_VERSION
+
     click.echo(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
 
 

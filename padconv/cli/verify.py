@@ -15,7 +15,6 @@ from padconv.cli.terminal import emit_json, progress_bar, say
 from padconv.reports.text import report_lines
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.options import VerifyOptions
-from padconv.schemas.report import Report, worst
 
 
 def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -69,6 +68,7 @@ def verify(
     from padconv.formats.staging import write_text
     from padconv.reports.html import html_page
     from padconv.reports.junit import junit_xml
+    from padconv.schemas.report import Report, worst
 
     settings.exit_code_of_failure = 4
     options, many = VerifyOptions(detail=html is not None, **chosen), a.is_dir()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from padconv.schemas.report import Conversion, Match, Operator, Output, Report
+if TYPE_CHECKING:
+    from padconv.schemas.report import Conversion, Match, Operator, Output, Report
 
 _MOVES: dict[tuple[int, ...], str] = {(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}
 _SHOWN = 6  # outputs, or operators of a segment, before the rest are counted

@@ -198,3 +198,12 @@ def test_a_chain_longer_than_the_recursion_limit_converts(tmp_path):
     steps = " ".join(f"t{i + 1} = {('Neg', 'Transpose<perm=[1,2,3,0]>')[i % 2]}(t{i})" for i in range(2400))
     there = check(model(tmp_path, f"t0 = Tanh(x) {steps} y = Abs(t2400)"), X)
     assert "TRANSPOSE" not in operators(there)
+
+
+@pytest.mark.parametrize(("code", "lookup"), [([0, 1, 2, 3, 4], True), ([0, 1, 2, 4, 3], False)])
+def test_a_dense_layer_on_a_one_hot_code_is_a_lookup(tmp_path, code, lookup):
+    text = """(int32[2,n] x) => (float[2,n,7] y) {
+        u = Unsqueeze(x, end) e = Equal(u, code) h = Cast<to=1>(e) p = MatMul(h, w) y = Add(p, b) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, end=[-1], code=np.int32(code), w=data(5, 7), b=data(7))
+    found = operators(check(source, np.int32([[4, 0, -1, 3], [5, 2**31 - 1, -9, 1]])))
+    assert ("GATHER" in found, "FULLY_CONNECTED" in found) == (lookup, not lookup)

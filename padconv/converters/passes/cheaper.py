@@ -9,7 +9,7 @@ import numpy as np
 
 from padconv.converters import dims
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
-from padconv.schemas.graph import FLOAT, Node, Tensor
+from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 _LONG_FILTER = 16
@@ -91,10 +91,29 @@ def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     return b.copy(node, runs, Tensor.constant(filters, name=weights.name), window=window, grid=node.output.quant)[0]
 
 
+def _one_hot_product(b: Rewriter, node: Node) -> Tensor | None:
+    """A dense layer on a one-hot code picks a row of its weights. A number outside the code gets the bias alone."""
+    weights, bias, cast = node.inputs[1], node.input(2), b.only(node.inputs[0], "Cast")
+    equal = cast and b.only(cast.inputs[0], "Equal")
+    if equal is None or weights.data is None or weights.stored != FLOAT or node.output.quant:
+        return None
+    index, code = sorted(equal.inputs, key=lambda t: t.data is not None)
+    count = weights.data.shape[1]
+    counts_up = code.data is not None and code.shape[-1:] == (count,) and np.array_equal(code.data.flat, range(count))
+    if not counts_up or index.dtype not in (INT32, INT64) or index.shape != (*node.output.shape[:-1], 1):
+        return None
+    if not np.isfinite(weights.data).all() or (bias is not ABSENT and bias.data is None):
+        return None
+    table = np.pad(weights.data.T, [(1, 1), (0, 0)]) + (0 if bias is ABSENT else bias.value)
+    row = b.add(b.op("Min", b.op("Max", b.squeeze(index, index.rank - 1), -1), count), 1)
+    return b.gather(Tensor.constant(table, FLOAT, name=weights.name), row)
+
+
 RULES: dict[str, Rule] = {
     "MaxPool": _pool_first,
     "Add": _gated_residual,
     "Div": _inverse_root,
     "Add Sub Mul Div": _scalar_on_a_grid,
+    "Gemm": _one_hot_product,
     "Conv": _samples_as_channels,
 }
