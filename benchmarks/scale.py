@@ -49,7 +49,8 @@ def large_model() -> Path:
 def both_ways(title: str, source: Path, folder: Path, *flags: str, repeats: int = 3) -> None:
     for command, target in (("onnx2tflite", folder / "there.tflite"), ("tflite2onnx", folder / "back.onnx")):
         size = sum(path.stat().st_size for path in source.parent.glob(f"{source.name}*")) / 2**20
-        cost = measure([PADCONV, command, source, "-o", target, *flags], repeats)
+        runs = [measure([PADCONV, command, source, "-o", target, *flags]) for _ in range(repeats)]
+        cost = min(runs, key=lambda run: run.seconds)
         print(f"| {title} | `{command}` | {size:.0f} | {cost.code} | {cost.seconds:.1f} | {cost.megabytes:.0f} |")
         source = target
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -92,4 +93,8 @@ def main() -> NoReturn:
     # A pool of BLAS threads takes longer to start than the little algebra that a conversion does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _interrupt)  # so that a cancelled job cleans up as Ctrl-C does
-    sys.exit(run(sys.argv[1:]))
+    # The process is short, and nearly all that it makes stays alive: collecting garbage would only cost time.
+    gc.set_threshold(200_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
