@@ -64,7 +64,8 @@ _PLAIN |= {
 }
 _KERNELS: dict[str, Callable[..., Any]] = {
     **{op: _plain(function) for op, function in _PLAIN.items()},
-    **{f"Reduce{kind}": _reduction(getattr(np, kind.lower())) for kind in ("Sum", "Mean", "Max", "Min", "Prod")},
+    **{f"Reduce{kind}": _reduction(getattr(np, kind.lower())) for kind in ("Sum", "Max", "Min", "Prod")},
+    "ReduceMean": _reduction(lambda x, **how: np.mean(x, **how) if x.size else np.sum(x, **how) / 0),  # no warning
     **dict.fromkeys(core.RESHAPES, lambda node, x, *_: x.reshape(node.output.shape)),
     "Cast": lambda _, x: x,
     "Clip": lambda node, x: np.minimum(np.maximum(x, node.attrs["low"]), node.attrs["high"]),

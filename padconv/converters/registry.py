@@ -7,7 +7,7 @@ options are keyword arguments. It returns the results.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,12 +36,12 @@ INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {}
 
 
 @cache
-def keywords(handler: Handler) -> frozenset[str] | None:
-    """The attributes that a handler knows, or None if it takes any."""
+def keywords(handler: Handler) -> Mapping[str, Any] | None:
+    """The attributes that a handler knows, with their defaults; or None if it takes any."""
     parameters = inspect.signature(handler).parameters.values()
     if any(p.kind is p.VAR_KEYWORD for p in parameters):
         return None
-    return frozenset(p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD))
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
 def results(returned: Tensor | Sequence[Tensor]) -> list[Tensor]:

@@ -11,7 +11,7 @@ from padconv.converters.builder import Context
 from padconv.converters.translator import Translator
 from padconv.formats import onnx_standard
 from padconv.schemas import limits
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
@@ -89,6 +89,9 @@ class Upgrader(Translator):
         known = registry.keywords(handler)
         if known is not None and attrs.keys() - known:
             raise UnsupportedError(f"attribute {min(attrs.keys() - known)} is not supported")
+        for name, default in (known or {}).items():
+            if isinstance(default, int | float) and not isinstance(attrs.get(name, default), int | float):
+                raise InvalidInputError(f"attribute {name} is not a number")
         arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
         while arguments and arguments[-1] is None:
             arguments.pop()
@@ -100,6 +103,8 @@ class Upgrader(Translator):
         if body is None or self.depth > limits.NESTING:
             raise UnsupportedError(self.explain(node))
         nodes, outputs, opset = body
+        if len(node.outputs) > len(outputs):
+            raise InvalidInputError(f"it has {len(node.outputs)} outputs, but the standard gives it {len(outputs)}")
         function = Graph([], nodes, [t for t, wanted in zip(outputs, node.outputs) if wanted in self.used])
         function.prune()
         for graph in function.graphs():

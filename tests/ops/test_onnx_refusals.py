@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from support.rows import Fixed, graph, i64, sizes
-from support.running import check, convert, data, operators
+from support.running import check, convert, data, operators, run
 
-from padconv import UnsupportedError
+from padconv import InvalidInputError, UnsupportedError
 
 X = data(2, 3)
 
@@ -52,3 +52,21 @@ def test_outputs_cut_off_a_blocker(tmp_path):
 def test_refusal_says_why(row, reason, tmp_path):
     with pytest.raises(UnsupportedError, match=reason):
         convert(row.write(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        ('y = LeakyRelu<alpha="steep">(x)', "attribute alpha is not a number"),
+        ("y = LeakyRelu(x, x)", "it is malformed"),
+        ("z, y = Mish(x)", "it has 2 outputs, but the standard gives it 1"),
+    ],
+)
+def test_a_malformed_node_is_named(nodes, reason, tmp_path):
+    with pytest.raises(InvalidInputError, match=reason):
+        convert(graph(nodes, x=X).write(tmp_path))
+
+
+def test_the_mean_of_an_empty_constant_folds_without_a_warning(tmp_path, recwarn):
+    source = graph("m = ReduceMean(e) y = Add(x, m)", x=X, e=Fixed(np.zeros((0, 1), np.float32))).write(tmp_path)
+    assert np.isnan(run(convert(source), X)[0]).all() and not recwarn.list

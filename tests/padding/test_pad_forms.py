@@ -236,3 +236,9 @@ def test_an_int8_window_does_not_pad_with_a_stored_zero(op, options, tmp_path):
     node = Node(op, [x, *weights], [y], {"stride_h": 1, "stride_w": 1, **options})
     stored = np.full((1, 4, 5, 1), -90, np.int8)
     check(check(tflite_file(tmp_path / "window.tflite", [x], [node]), stored, want=[stored]), stored, want=[stored])
+
+
+def test_a_zero_pad_before_a_pool_is_written_so_that_no_optimiser_merges_it(tmp_path):
+    row = graph("p = Pad(x, n) y = MaxPool<kernel_shape=[2,2]>(p)", x=data(1, 2, 4, 5) - 9, n=Fixed([0, 0, 1, 1] * 2))
+    [pad] = [node for node in read(convert(row.check(tmp_path))).graph.nodes if node.op == "Pad"]
+    assert pad.inputs[2].data.tobytes() == np.float32(-0.0).tobytes()

@@ -124,7 +124,7 @@ def convolution(path, dtype, weights, activation=0, zero=0):
 
 def filters(dtype="int8", zero=0, per_channel=True):
     scales = np.linspace(0.002, 0.004, 8) if per_channel else 0.003
-    return constant(stored(8, 3, 3, 3, dtype=dtype).clip(-127), scale=scales, zero_point=zero)
+    return constant(stored(8, 3, 3, 3, dtype=dtype).clip(np.iinfo(dtype).min + 1), scale=scales, zero_point=zero)
 
 
 @pytest.mark.parametrize("activation", [0, 1, 2, 3])

@@ -134,8 +134,7 @@ def test_a_file_that_is_right_only_unoptimised_gets_a_warning(tmp_path, monkeypa
         def run(self, feeds):
             return [x + self.offset for x in super().run(feeds)]
 
-    source = network(tmp_path / "a.onnx")
-    converted = convert(source)
+    source = convert(converted := convert(network(tmp_path / "a.onnx")))
     assert verdict(converted, source).warnings == []
     monkeypatch.setattr("padconv.verification.side.OnnxSession", Optimised)
     report = verdict(converted, source)

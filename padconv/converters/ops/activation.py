@@ -23,20 +23,20 @@ RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU
 
 from_tflite.update({name: plain(op) for op, name in _NAMES.items()})
 from_tflite(*RANGES)(lambda b, x: b.clip(x, *RANGES[b.source.op]))
-from_tflite("LEAKY_RELU")(lambda b, x, alpha=0.0: b.op("LeakyRelu", x, alpha=alpha))
-from_tflite("GELU")(lambda b, x, approximate=False: b.op("Gelu", x, approximate=bool(approximate)))
-from_tflite("SOFTMAX")(lambda b, x, beta=0.0: b.op("Softmax", x if beta == 1 else b.mul(x, beta), axis=x.rank - 1))
+from_tflite("LEAKY_RELU")(lambda b, x, *, alpha=0.0: b.op("LeakyRelu", x, alpha=alpha))
+from_tflite("GELU")(lambda b, x, *, approximate=False: b.op("Gelu", x, approximate=bool(approximate)))
+from_tflite("SOFTMAX")(lambda b, x, *, beta=0.0: b.op("Softmax", x if beta == 1 else b.mul(x, beta), axis=x.rank - 1))
 from_tflite("LOG_SOFTMAX")(lambda b, x: b.op("LogSoftmax", x, axis=x.rank - 1))
 
 from_onnx.update({op: plain(op) for op in ("Sigmoid", "Tanh", "HardSwish", "Erf")})
 from_onnx("Relu")(lambda b, x: b.clip(x, 0))
-from_onnx("LeakyRelu")(lambda b, x, alpha=0.01: b.op("LeakyRelu", x, alpha=alpha))
+from_onnx("LeakyRelu")(lambda b, x, *, alpha=0.01: b.op("LeakyRelu", x, alpha=alpha))
 from_onnx("Gelu")(
-    lambda b, x, approximate="none": b.op("Gelu", x, approximate={"none": False, "tanh": True}[approximate])
+    lambda b, x, *, approximate="none": b.op("Gelu", x, approximate={"none": False, "tanh": True}[approximate])
 )
-from_onnx("HardSigmoid")(lambda b, x, alpha=0.2, beta=0.5: b.clip(b.add(b.mul(x, alpha), beta), 0, 1))
+from_onnx("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.clip(b.add(b.mul(x, alpha), beta), 0, 1))
 from_onnx("Softsign")(lambda b, x: b.div(x, b.add(b.op("Abs", x), 1)))
-from_onnx("ThresholdedRelu")(lambda b, x, alpha=1.0: b.where(b.op("Greater", x, alpha), x, 0))
+from_onnx("ThresholdedRelu")(lambda b, x, *, alpha=1.0: b.where(b.op("Greater", x, alpha), x, 0))
 from_onnx("Tan")(lambda b, x: b.div(b.op("Sin", x), b.op("Cos", x)))
 from_onnx("Atan")(lambda b, x: b.op("Atan2", x, 1))
 from_onnx("Asin")(lambda b, x: b.op("Atan2", x, _other_side(b, x)))
@@ -93,7 +93,7 @@ def upgrade_clip(
     return x if high is None else b.op("Min", x, b.reshape(high, []))
 
 
-from_onnx("Softmax", "LogSoftmax", "Hardmax")(lambda b, x, axis=None: softmax(b, x, b.source.op, axis, b.opset))
+from_onnx("Softmax", "LogSoftmax", "Hardmax")(lambda b, x, *, axis=None: softmax(b, x, b.source.op, axis, b.opset))
 
 
 def softmax(b: Builder, x: Tensor, op: str, axis: int | None, opset: int) -> Tensor:

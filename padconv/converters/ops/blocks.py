@@ -13,8 +13,12 @@ from padconv.converters.registry import from_onnx, from_tflite, to_tflite
 from padconv.converters.upgrade import Upgrader
 from padconv.schemas.graph import Tensor
 
-from_tflite("DEPTH_TO_SPACE")(lambda b, x, block_size=0: b.last(b.op("DepthToSpace", b.first(x), blocksize=block_size)))
-from_tflite("SPACE_TO_DEPTH")(lambda b, x, block_size=0: b.last(b.op("SpaceToDepth", b.first(x), blocksize=block_size)))
+from_tflite("DEPTH_TO_SPACE")(
+    lambda b, x, *, block_size=0: b.last(b.op("DepthToSpace", b.first(x), blocksize=block_size))
+)
+from_tflite("SPACE_TO_DEPTH")(
+    lambda b, x, *, block_size=0: b.last(b.op("SpaceToDepth", b.first(x), blocksize=block_size))
+)
 
 
 def _border(b: Builder, x: Tensor, amounts: Tensor, sign: int) -> list[tuple[Length, Length]]:

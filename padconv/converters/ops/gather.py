@@ -54,7 +54,7 @@ def lift_unique(b: Lifter, x: Tensor) -> list[Tensor]:
 
 
 from_onnx("Gather")(
-    lambda b, x, indices, axis=0: b.gather(x, from_start(b, indices, b.dim(x, dims.axis_of(axis, x.rank))), axis)
+    lambda b, x, indices, *, axis=0: b.gather(x, from_start(b, indices, b.dim(x, dims.axis_of(axis, x.rank))), axis)
 )
 from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1)), (1, 0)))
 
@@ -70,7 +70,7 @@ def upgrade_gather_nd(b: Upgrader, x: Tensor, indices: Tensor, *, batch_dims: in
 
 
 from_onnx("GatherElements")(
-    lambda b, x, indices, axis=0: b.gather(b.reshape(x, [-1]), linear_indices(b, x, indices, axis))
+    lambda b, x, indices, *, axis=0: b.gather(b.reshape(x, [-1]), linear_indices(b, x, indices, axis))
 )
 
 

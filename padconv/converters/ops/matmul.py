@@ -36,7 +36,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 from_tflite("BATCH_MATMUL")(
-    lambda b, x, y, adj_x=False, adj_y=False: matmul(b, swapped(b, x) if adj_x else x, swapped(b, y) if adj_y else y)
+    lambda b, x, y, *, adj_x=False, adj_y=False: matmul(b, swapped(b, x) if adj_x else x, swapped(b, y) if adj_y else y)
 )
 
 

@@ -30,7 +30,7 @@ from padconv.converters.windows import (
     spatial_sizes,
     window_pairs,
 )
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import ABSENT, Node, Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
 
@@ -87,7 +87,7 @@ def upgrade_lp_pool(b: Upgrader, x: Tensor, *, p: float = 2, **attrs: Any) -> Te
 from_onnx("GlobalAveragePool")(lambda b, x: b.reduce("Mean", x, range(2, x.rank)))
 from_onnx("GlobalMaxPool")(lambda b, x: b.reduce("Max", x, range(2, x.rank)))
 from_onnx("GlobalLpPool")(
-    lambda b, x, p=2: b.op("Pow", b.reduce("Sum", b.op("Pow", b.op("Abs", x), p), range(2, x.rank)), 1 / p)
+    lambda b, x, *, p=2: b.op("Pow", b.reduce("Sum", b.op("Pow", b.op("Abs", x), p), range(2, x.rank)), 1 / p)
 )
 
 
@@ -133,4 +133,12 @@ def export_pool(b: Exporter, x: Tensor, *, window: WindowPadding, last: bool = F
         return padded_pool(b, b.current.op, x, window, last)
     if b.current.op == "AveragePool" and window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
         return b.emit("GlobalAveragePool", x)
+    _keep_apart(x)
     return b.emit(b.current.op, x, **attrs)
+
+
+def _keep_apart(x: Tensor) -> None:
+    """ONNX Runtime up to 1.30 wrongly merges a Pad of zeros into the pool after it. It leaves one of -0.0 alone."""
+    pad = x.producer
+    if pad is not None and pad.op == "Pad" and pad.attrs["mode"] == "constant" and pad.input(2) is ABSENT:
+        pad.inputs[2:] = [Tensor.constant(-0.0, x.dtype)]

@@ -27,7 +27,7 @@ _ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., Any]]] = {
     "softsign": ((), from_onnx["Softsign"]),
     "softplus": ((), from_onnx["Softplus"]),
     "leakyrelu": ((0.01,), lambda b, x, alpha: b.op("LeakyRelu", x, alpha=alpha)),
-    "hardsigmoid": ((0.2, 0.5), from_onnx["HardSigmoid"]),
+    "hardsigmoid": ((0.2, 0.5), lambda b, x, alpha, beta: from_onnx["HardSigmoid"](b, x, alpha=alpha, beta=beta)),
     "affine": ((1, 0), lambda b, x, alpha, beta: b.add(b.mul(x, alpha), beta)),
     "scaledtanh": ((1, 1), lambda b, x, alpha, beta: b.mul(b.op("Tanh", b.mul(x, beta)), alpha)),
 }

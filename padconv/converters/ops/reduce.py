@@ -21,7 +21,7 @@ _NAMES = {"Sum": "SUM", "Mean": "MEAN", "Max": "REDUCE_MAX", "Min": "REDUCE_MIN"
 _KINDS = {name: kind for kind, name in _NAMES.items()} | {"REDUCE_ANY": "Max", "REDUCE_ALL": "Min"}
 _REDUCE_RANK = 6
 
-from_tflite(*_KINDS)(lambda b, x, axes, keep_dims=False: b.reduce(_KINDS[b.source.op], x, axes.ints(), keep_dims))
+from_tflite(*_KINDS)(lambda b, x, axes, *, keep_dims=False: b.reduce(_KINDS[b.source.op], x, axes.ints(), keep_dims))
 from_tflite("ARG_MAX")(lambda b, x, axis: b.op("ArgMax", x, axis=dims.axis_of(axis.ints()[0], x.rank)))
 from_tflite("ARG_MIN")(lambda b, x, axis: b.op("ArgMin", x, axis=dims.axis_of(axis.ints()[0], x.rank)))
 from_tflite("TOPK_V2")(lambda b, x, k: b.ops("TopK", x, b.vector([b.length(k)])))

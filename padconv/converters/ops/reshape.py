@@ -61,12 +61,12 @@ def squeeze(
     return b.squeeze(x, *(named or (axis for axis, n in enumerate(dims.fixed_shape(x.shape)) if n == 1)))
 
 
-from_onnx("Unsqueeze")(lambda b, x, given=None, axes=(): b.unsqueeze(x, *(axes if given is None else given.ints())))
-from_onnx("Transpose")(lambda b, x, perm=None: b.transpose(x, range(x.rank)[::-1] if perm is None else perm))
+from_onnx("Unsqueeze")(lambda b, x, given=None, *, axes=(): b.unsqueeze(x, *(axes if given is None else given.ints())))
+from_onnx("Transpose")(lambda b, x, *, perm=None: b.transpose(x, range(x.rank)[::-1] if perm is None else perm))
 from_onnx("Concat")(lambda b, *parts, axis=1: b.concat(parts, axis))
 from_onnx("Expand")(lambda b, x, shape: b.expand(x, shape))
 from_onnx("Tile")(lambda b, x, repeats: b.op("Tile", x, repeats))
-from_onnx("Shape")(lambda b, x, start=0, end=dims.END: b.slice(b.op("Shape", x), 0, start, end))
+from_onnx("Shape")(lambda b, x, *, start=0, end=dims.END: b.slice(b.op("Shape", x), 0, start, end))
 from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
 
 

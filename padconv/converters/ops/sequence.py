@@ -29,7 +29,7 @@ def _place(position: Tensor, count: int, highest: int) -> int:
     return index + count * (index < 0)
 
 
-from_onnx("SequenceEmpty")(lambda b, dtype=0: _sequence())
+from_onnx("SequenceEmpty")(lambda b, *, dtype=0: _sequence())
 from_onnx("SequenceConstruct")(lambda b, *parts: _sequence(*parts))
 from_onnx("SequenceLength")(lambda b, sequence: Tensor.constant(len(_parts(sequence)), INT64))
 

@@ -115,7 +115,7 @@ def _equal_parts(b: Builder, x: Tensor, axis: int, count: int) -> list[Tensor]:
 from_tflite("SPLIT")(lambda b, axis, x: _equal_parts(b, x, axis.ints()[0], len(b.source.outputs)))
 from_tflite("REVERSE_V2")(lambda b, x, axes: b.flip(x, *axes.ints()))
 from_tflite("UNPACK")(
-    lambda b, x, axis=0: [b.squeeze(part, axis) for part in b.split(x, axis, [1] * len(b.source.outputs))]
+    lambda b, x, *, axis=0: [b.squeeze(part, axis) for part in b.split(x, axis, [1] * len(b.source.outputs))]
 )
 
 
@@ -135,7 +135,7 @@ def lift_reverse_sequence(b: Lifter, x: Tensor, lengths: Tensor, *, seq_dim: int
 
 
 from_onnx("ReverseSequence")(
-    lambda b, x, lengths, batch_axis=1, time_axis=0: b.op(
+    lambda b, x, lengths, *, batch_axis=1, time_axis=0: b.op(
         "ReverseSequence", x, lengths, time_axis=time_axis, batch_axis=batch_axis
     )
 )
