@@ -72,7 +72,12 @@ class Ends:
             found[link] = max(change.error for change in changes)
         return found
 
-    def sensitivity(self) -> dict[Link, float]:
+    def failing(self) -> list[tuple[Link, Gap, float]]:
+        """The outputs that are past their limit, each with how far rounding alone moves A's own."""
+        moved, gaps = self._sensitivity(), {link: self.worst(link)[0] for link in self.links}
+        return [(k, g, max(moved.get(k, 0), self.spread.get(k, 0))) for k, g in gaps.items() if not g.passed]
+
+    def _sensitivity(self) -> dict[Link, float]:
         """How far A's outputs move when its inputs change by no more than rounding does."""
         try:
             others = self.pair.a.run(nudged([trial.sample for trial in self.trials]))

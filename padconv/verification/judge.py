@@ -31,6 +31,7 @@ from padconv.verification.trials import Refusal, Trial, Trials
 from padconv.verification.wiring import connect
 
 _AMPLIFIED = 50  # times the drift that rounding alone causes in A
+_AS_TOUCHY = 4  # the same, where no inner tensor can be compared
 _HEAT_MAPS = 4
 
 
@@ -158,6 +159,8 @@ class _Judge:
             report.warnings.append(f"inner tensors could not be compared: {error}")
             if coarse:
                 self._conclude_end_to_end(ends, agree)
+            if decisive and not agree and all(gap.error <= _AS_TOUCHY * own for _, gap, own in ends.failing()):
+                self.conclude("unverified", f"{report.summary}, but rounding alone moves A's own about as far")
             return
         checks = sorted(stepper.worst.values(), key=lambda c: stepper.b.order.get(c.link.b.producer, -1))  # type: ignore[arg-type]
         report.steps = [step_of_check(pair, check) for check in checks]
@@ -176,17 +179,13 @@ class _Judge:
 
     def _is_rounding(self, ends: Ends, checks: Sequence[Check]) -> bool:
         """Every operator agrees. That excuses the outputs if A is as touchy by itself, or no operator comes close."""
-        nudged = ends.sensitivity()
-        failing = {link: ends.worst(link)[0] for link in ends.links if not ends.worst(link)[0].passed}
-        own = {link: max(nudged.get(link, 0), ends.spread.get(link, 0)) for link in failing}
-        if not all(is_plain_rounding(check.gap, check.a_nodes) for check in checks) and any(
-            gap.error > _AMPLIFIED * own[link] for link, gap in failing.items()
-        ):
+        failing, plain = ends.failing(), all(is_plain_rounding(check.gap, check.a_nodes) for check in checks)
+        if not plain and any(gap.error > _AMPLIFIED * own for _, gap, own in failing):
             return False
         self.report.warnings += [
             f"output '{link.a.name}' differs by {amount(gap.error, None)} (largest value {gap.largest:.3g}) because "
-            f"the model amplifies rounding; rounding alone moves A's own by {amount(own[link], None)}"
-            for link, gap in failing.items()
+            f"the model amplifies rounding; rounding alone moves A's own by {amount(own, None)}"
+            for link, gap, own in failing
         ]
         return True
 

@@ -40,6 +40,10 @@ DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 SELECTORS = names(
     "NonZero NonMaxSuppression Unique Compress WHERE UNIQUE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5"
 )
+# The sizes of their results are the values of their inputs, from the one at this position on.
+SIZED_BY = dict.fromkeys(["Range", "RANGE", "ConstantOfShape", "FILL"], 0) | dict.fromkeys(
+    names("Expand Tile Slice Pad TopK BROADCAST_TO TILE SLICE STRIDED_SLICE PAD PADV2 TOPK_V2"), 1
+)
 RESOURCE_READERS = names("READ_VARIABLE")
 
 

@@ -39,6 +39,16 @@ class Probe:
                         found.append(tensor)
         return found
 
+    def deciding_sizes(self) -> set[Tensor]:
+        """The tensors on whose values the size of a later one depends."""
+        found: set[Tensor] = set()
+        for node in reversed(self.graph.nodes):
+            if node.op not in kinds.SHAPE_READERS and not found.isdisjoint(node.outputs):
+                found.update(node.reads())
+            if node.op in kinds.SIZED_BY:
+                found.update(node.inputs[kinds.SIZED_BY[node.op] :])
+        return found & self.side.varying
+
     def holds_values(self, tensor: Tensor, value: object) -> bool:
         """Sizes, indices and flags are never replaced: they follow exactly from what is."""
         return (

@@ -60,7 +60,7 @@ def _interpreter_types(runtime: str) -> tuple[Any, Any]:
     try:
         import tensorflow as tf
     except ImportError as error:
-        raise InvalidInputError("tensorflow is not installed; run: pip install 'padconv[tensorflow]'") from error
+        raise InvalidInputError("tensorflow is not installed; run: pip install tensorflow") from error
     return tf.lite.Interpreter, tf.lite.experimental.OpResolverType
 
 

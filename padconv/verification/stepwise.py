@@ -53,6 +53,7 @@ class Stepper:
         self.worst: dict[Tensor, Check] = {}  # over all batches
         self.free: Values = {}  # B's tensors with nothing replaced, which tell their shapes
         self.shapes: object = None
+        self.kept: set[Tensor] = set()  # B's tensors that are compared, but never replaced
 
     def compare(self, trials: Sequence[Trial]) -> Finding | None:
         """One sample, or the consecutive steps of a model with state."""
@@ -104,6 +105,16 @@ class Stepper:
         return changed
 
     def _measure(self) -> tuple[dict[Tensor, Check], list[Values]]:
+        try:
+            return self._checks()
+        except RunError:
+            # A wrong partner may have changed a size, such as a predicted duration, that later tensors were given at.
+            if self.kept or not (kept := self.b.deciding_sizes()):
+                raise
+            self.kept = kept
+            return self._checks()
+
+    def _checks(self) -> tuple[dict[Tensor, Check], list[Values]]:
         links = self.links | self.outputs
         given = {
             u: link
@@ -115,7 +126,7 @@ class Stepper:
             {
                 u: self.pair.for_b(k, ours[k.a], self.free[u].shape, self.free[u].dtype)
                 for u, k in given.items()
-                if u in read
+                if u in read and u not in self.kept
             }
             for ours in self.ours
         ]
@@ -198,9 +209,9 @@ class Stepper:
             avoid = {doubted[t] for t in check.start if t in doubted}
             if key not in examined:
                 changed |= self._pair_up(tensors, check.sample, theirs[check.sample], not avoid, avoid)
-                # A single number, such as a scale, may have been paired with any other that is about as large.
-                numbers = [t for t in check.start if t in self.links and self.free[t].size == 1]
-                changed |= self._pair_up(numbers, check.sample, theirs[check.sample], by_name=False)
+                # An input may have passed with a near twin: another scale, or a variance without its epsilon.
+                passed = [t for t in check.start if t in self.links and t not in doubted]
+                changed |= self._pair_up(passed, check.sample, theirs[check.sample], by_name=False)
             examined.add(key)
         return changed
 

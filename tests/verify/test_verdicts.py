@@ -1,5 +1,7 @@
 """What passes, what fails, and what cannot be told."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tflite
@@ -9,6 +11,8 @@ from support.running import convert, data, read
 
 from padconv.formats import tflite_schema
 from padconv.schemas.graph import Graph, Node
+from padconv.verification.pairing import Pairing
+from padconv.verification.runtimes import RunError
 
 
 def unary(path, body, shape="3,5", result="float", opset=18, **constants):
@@ -251,3 +255,35 @@ def test_a_float16_network_computes_in_float32_and_is_judged_by_operator(tmp_pat
     assert [node.op for node in graph.nodes].count("CAST") == 2
     assert {t.dtype for t in graph.tensors() if t.data is not None and t.rank == 2} == {np.dtype(np.float16)}
     assert verdict(source, convert(layers("b.onnx", 5))).fault.a.name in ("s4", "m4")
+
+
+def test_a_wrong_partner_that_changes_a_size_is_recovered_from(tmp_path, monkeypatch):
+    """As in speech synthesis: predicted durations set the length of all that follows."""
+    text = """(float[5,24] x) => (float[?] y) {
+        h = MatMul(x, w) n = LayerNormalization(h, gain, shift) a = Abs(n) total = ReduceSum<keepdims=0>(a)
+        spare = Mul(total, k) count = Cast<to=7>(total) frames = Range(zero, count, one) at = Cast<to=1>(frames)
+        wave = Sin(at) late = Greater(frames, one) y = Where(late, wave, spare) }"""
+    constants = {"gain": 1.2 + data(24) / 10, "shift": data(24, seed=1) / 10, "w": data(24, 24)}
+    constants["k"], partner = np.float32(1.1), Pairing.partner
+
+    def mistaken(self, tensor, value, refuted, by_name):
+        link = partner(self, tensor, value, refuted, by_name)
+        return replace(link, a=self.by_name["spare"]) if tensor.name == "total" and not refuted else link
+
+    monkeypatch.setattr(Pairing, "partner", mistaken)
+    source = onnx_file(tmp_path / "a.onnx", text, zero=np.int64(0), one=np.int64(1), **constants)
+    report = verdict(source, convert(source), detail=True)
+    assert (report.ok, report.warnings, len(report.steps) > 3) == (True, [], True)
+
+
+def test_a_gap_like_the_sources_own_is_unverified_if_nothing_inside_can_be_read(tmp_path, monkeypatch):
+    def unreadable(*_):
+        raise RunError("no")
+
+    monkeypatch.setattr("padconv.verification.stepwise.Stepper.compare", unreadable)
+    body, weights, k = "s = MatMul(x, w) t = Mul(s, k) y = Sin(t)", data(700, 5), np.float32(3000)
+    a, b, c = (
+        unary(tmp_path / f"{n}.onnx", body, "3,700", w=weights * np.float32(factor), k=k)
+        for n, factor in enumerate((1, 1 + 2**-22, 1.1))
+    )
+    assert (verdict(a, b).verdict, verdict(a, c).verdict) == ("unverified", "mismatch")
