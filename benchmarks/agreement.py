@@ -17,14 +17,18 @@ def _distance(want: np.ndarray, got: np.ndarray) -> float:
     return float(np.abs(want.squeeze().astype(float) - got.squeeze()).max(initial=0)) if same_shape else np.inf
 
 
+def _plainest(path: Path) -> Runner:
+    try:
+        return Runner(path, plain=True)
+    except RuntimeError:  # a custom operator that only XNNPACK has
+        return Runner(path)
+
+
 def is_right(model: Published, path: Path) -> bool:
     """On three inputs, give or take twice what the source's runtime differs from itself."""
     try:
-        plain, usual, converted = (
-            Runner(model.path, plain=True),
-            Runner(model.path),
-            Runner(path, path.suffix == ".onnx"),
-        )
+        plain, usual = _plainest(model.path), Runner(model.path)
+        converted = Runner(path, plain=path.suffix == ".onnx")
         for seed in range(3):
             feeds = plain.feeds(model, seed)
             results = converted.bound(converted.adapted(feeds, plain))()
