@@ -47,9 +47,16 @@ class Ends:
         found = []
         for link in self.links:
             worst = self.worst(link)[0]
-            output = Output(**asdict(self.pair.match(link)), step=self.pair.step(link), spread=self.spread.get(link))
-            output.error, output.allowed, output.largest = worst.error, worst.allowed, worst.largest
-            found.append(output)
+            found.append(
+                Output(
+                    **asdict(self.pair.match(link)),
+                    error=worst.error,
+                    allowed=worst.allowed,
+                    largest=worst.largest,
+                    step=self.pair.step(link),
+                    spread=self.spread.get(link),
+                )
+            )
         return found
 
     def otherwise(self, side: Side) -> list[Values]:

@@ -34,7 +34,7 @@ def try_other_kernels(ends: Ends, report: Report, agree: bool, coarse: bool) -> 
         if side is pair.a:
             ends.spread = drift
         if not side.lite:
-            report.warnings += _optimiser_warnings(ends, side, drift)[:1]
+            _check_optimiser(ends, report, side, drift)
         elif not side.exact:
             report.notes.append(f"as it is, {side} is up to {max(drift.values()):.2g} from that form")
         elif not agree and not coarse and ends.differ_only_at_nan():
@@ -53,15 +53,14 @@ def _is_telling(ends: Ends, side: Side, agree: bool, coarse: bool) -> bool:
     return not side.lite and (side is ends.pair.b or not ends.pair.strict)  # the source of a conversion is not judged
 
 
-def _optimiser_warnings(ends: Ends, side: Side, drift: dict[Link, float]) -> list[str]:
-    found = []
+def _check_optimiser(ends: Ends, report: Report, side: Side, drift: dict[Link, float]) -> None:
     for link, moved in drift.items():
         gaps, step = ends.gaps[link], ends.pair.step(link)
         usual = max(*(gap.error for gap in gaps), ends.spread.get(link, 0) if side is ends.pair.b else 0)
         limit = usual + _OPTIMISER_STEPS * step if step else _OPTIMISER_FACTOR * max(usual, *(g.allowed for g in gaps))
         if math.isfinite(usual) and moved > limit:
-            found.append(
+            report.warnings.append(
                 f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "
                 f"{amount(moved, step)}; the verdict holds with it off"
             )
-    return found
+            return

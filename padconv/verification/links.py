@@ -49,11 +49,11 @@ def _rounds_to_half(side: Side, other: Side) -> bool:
     """Whether a model computes in float16, or stores in it weights that the other model has more exactly."""
     if side.computes_in_half:
         return True
-    halves = side.half_tensors()
+    halves = side.half_tensors
     sizes = {tensor.size for tensor in halves}
     wide = (t.data for t in other.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
     with np.errstate(over="ignore"):
-        return not other.half_tensors() and sum((x.astype(np.float16) != x).any() for x in wide) > len(halves) // 2
+        return not other.half_tensors and sum((x.astype(np.float16) != x).any() for x in wide) > len(halves) // 2
 
 
 class Pair:

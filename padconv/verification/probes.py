@@ -16,6 +16,7 @@ class Probe:
     def __init__(self, side: Side) -> None:
         self.side, self.graph = side, side.graph
         self.order = {node: index for index, node in enumerate(side.graph.nodes)}
+        self.users = side.graph.users()
         self.tensors = self._comparable()
         self.copy: tuple[frozenset[Tensor], dict[Tensor, Tensor], Graph] | None = None
 
@@ -24,13 +25,13 @@ class Probe:
 
         In ONNX, a quantised tensor stands for the floats on either side of it.
         """
-        users, found, unsized = self.graph.users(), [], set[Tensor]()
+        found, unsized = [], set[Tensor]()
         for node in self.graph.needed(self.graph.outputs):
             if node.op in kinds.SELECTORS or not unsized.isdisjoint(node.reads()):
                 unsized.update(t for t in node.outputs if t is not ABSENT)
                 continue
             for tensor in node.outputs:
-                readers = [reader.op for reader in users.get(tensor, ())]
+                readers = [reader.op for reader in self.users.get(tensor, ())]
                 shadow = node.op in kinds.DEQUANTIZERS or (bool(readers) and set(readers) <= kinds.QUANTIZERS)
                 unclipped = set(readers) <= kinds.CLIPS and node.op not in kinds.PADS
                 if tensor in self.side.varying and tensor is not ABSENT and not unclipped:

@@ -93,12 +93,13 @@ class Side:
     def stateful(self) -> bool:
         return self.keeps_state or bool(self.states)
 
+    @cached_property
     def half_tensors(self) -> list[Tensor]:
         return [t for g in self.graph.graphs() for t in g.tensors() if t.dtype.name in ("float16", "bfloat16")]
 
     @cached_property
     def computes_in_half(self) -> bool:
-        return any(tensor in self.varying for tensor in self.half_tensors())
+        return any(tensor in self.varying for tensor in self.half_tensors)
 
     def step(self, tensor: Tensor) -> float | None:
         return step_of(tensor, self.grids)
@@ -156,11 +157,12 @@ class Side:
         return self._run("main", graph, self.engines[0][0], samples)
 
     def run_otherwise(self, samples: Sequence[Values]) -> list[Values]:
-        """With the runtime's other kernels; or as the file is, if `run` takes a more exact form of it."""
+        """With the runtime's other kernels; or as the file is, if `run` takes a more exact form of it.
+
+        Not for a side that fell back: it has only one way of running.
+        """
         untouched = not self.exact and self.lite and len(self.changes) == 1
-        graph = self.graph if (self.changes and not untouched) or self.engines[0][1] else None
-        if self.engines[0][0] != ("default" if self.lite else "plain"):
-            raise LoadError("it has only one way of running")
+        graph = self.graph if self.changes and not untouched else None
         self.sessions.pop("main", None)  # a large model is in memory once at a time
         try:
             return self._run("other", graph, "plain" if self.lite and not untouched else "default", samples)

@@ -95,11 +95,8 @@ class Stepper:
             self.pairings[sample] = Pairing(self.pair, [t for t in usable if self.a.holds_values(t, ours[t])], ours)
         for tensor in tensors:
             if tensor not in self.outputs and self.b.holds_values(tensor, theirs.get(tensor)):
-                refuted = self.refuted.get(tensor, ())
-                link, old = (
-                    self.pairings[sample].partner(tensor, theirs[tensor], refuted, by_name),
-                    self.links.get(tensor),
-                )
+                link = self.pairings[sample].partner(tensor, theirs[tensor], self.refuted.get(tensor, ()), by_name)
+                old = self.links.get(tensor)
                 if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
                     self.links[tensor], changed = link, True
         return changed
@@ -121,12 +118,11 @@ class Stepper:
             for u, link in links.items()
             if u.producer and self.b.holds_values(u, self.free[u]) and self.free[u].size == self.ours[-1][link.a].size
         }
-        read = self.b.graph.users()
         forced = [
             {
                 u: self.pair.for_b(k, ours[k.a], self.free[u].shape, self.free[u].dtype)
                 for u, k in given.items()
-                if u in read and u not in self.kept
+                if u in self.b.users and u not in self.kept
             }
             for ours in self.ours
         ]
@@ -204,15 +200,16 @@ class Stepper:
         changed, doubted = False, {check.link.b: check.link.a for check in failing}
         for check in failing:
             key = check.link, tuple(check.start)
+            if key in examined:
+                continue
+            examined.add(key)
             tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
             # After a doubtful pair, a tensor may equal A's only because it was given that very value.
             avoid = {doubted[t] for t in check.start if t in doubted}
-            if key not in examined:
-                changed |= self._pair_up(tensors, check.sample, theirs[check.sample], not avoid, avoid)
-                # An input may have passed with a near twin: another scale, or a variance without its epsilon.
-                passed = [t for t in check.start if t in self.links and t not in doubted]
-                changed |= self._pair_up(passed, check.sample, theirs[check.sample], by_name=False)
-            examined.add(key)
+            changed |= self._pair_up(tensors, check.sample, theirs[check.sample], not avoid, avoid)
+            # An input may have passed with a near twin: another scale, or a variance without its epsilon.
+            passed = [t for t in check.start if t in self.links and t not in doubted]
+            changed |= self._pair_up(passed, check.sample, theirs[check.sample], by_name=False)
         return changed
 
     def _surely_a_pair(self, check: Check) -> bool:
