@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from support.commands import padconv_command
 from support.making import onnx_file, tensor, tflite_file
-from support.nets import network, padconv_command, padded
+from support.nets import network, padded
 from support.running import convert, data, read
 
 import padconv

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.commands import padconv_command
 from support.making import onnx_file
-from support.nets import network, padconv_command, quantised
+from support.nets import network, quantised
 from support.running import convert
 
 from padconv.cli.main import cli

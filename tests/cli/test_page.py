@@ -7,7 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
-from support.nets import padconv_command, padded
+from support.commands import padconv_command
+from support.nets import padded
 from support.running import convert
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
+from support.commands import padconv_command
 from support.making import onnx_file
-from support.nets import padconv_command, padded
+from support.nets import padded
 from support.running import convert
 
 import padconv

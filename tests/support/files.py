@@ -1,7 +1,5 @@
 """One small model in each format, and the command run on it, for the tests of file handling."""
 
-import contextlib
-import io
 import os
 import subprocess
 import sys
@@ -10,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from padconv.cli.main import run as run_command
 from padconv.schemas.graph import Node
+from support.commands import padconv_command
 from support.making import constant, onnx_file, tensor, tflite_file
 from support.running import assert_same, data, run
 
@@ -46,9 +44,8 @@ def contents(folder):
 
 def command(kind, *arguments):
     """The exit code and standard error of converting, unverified, from this format."""
-    with contextlib.redirect_stderr(io.StringIO()) as errors:
-        code = run_command([COMMANDS[kind], *map(str, arguments), "--no-verify"])
-    return code, errors.getvalue()
+    result = padconv_command(COMMANDS[kind], *arguments, "--no-verify")
+    return result.code, result.err
 
 
 def assert_refused(path, code, *phrases, kind=None, flags=()):

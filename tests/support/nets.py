@@ -1,16 +1,11 @@
 """Whole small networks, and ways to judge two files."""
 
-import contextlib
-import io
-import json
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from onnxruntime import quantization
 
-from padconv.cli.main import run
 from padconv.formats.source import open_one
 from padconv.schemas.options import VerifyOptions
 from padconv.verification.child import Job
@@ -69,20 +64,3 @@ def verdict(a, b, **options):
     """What `padconv.verify` reports, without the time that its child process takes to start."""
     with open_one(Path(a)) as first, open_one(Path(b)) as second, tempfile.TemporaryDirectory() as scratch:
         return judge(Job(first, second, VerifyOptions(**options)), Path(scratch), lambda stage: None)
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-def padconv_command(*arguments):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        code = run([str(argument) for argument in arguments])
-    return Result(code, out.getvalue(), err.getvalue())

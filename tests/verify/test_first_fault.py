@@ -5,8 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
+from support.commands import padconv_command
 from support.making import constant, onnx_file, tensor, tflite_file
-from support.nets import network, padconv_command, padded, quantised, verdict
+from support.nets import network, padded, quantised, verdict
 from support.running import convert, data, operators
 
 from benchmarks.faults import planted
