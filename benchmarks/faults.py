@@ -13,8 +13,8 @@ import padconv
 from benchmarks.models import Published, published
 from benchmarks.mutations import KINDS, mutants
 from benchmarks.running import outputs_differ
-from padconv.comparison import compare_pairs
 from padconv.schemas.options import VerifyOptions
+from padconv.workflows.verify import compare_pairs
 
 
 def planted(model: Published, folder: Path, each: int, jobs: int) -> Iterator[tuple[str, bool, padconv.Report]]:

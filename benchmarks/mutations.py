@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from padconv.formats.source import open_one
+from padconv.formats.containers.source import open_one
+from padconv.formats.padding import padding_of
 from padconv.formats.staging import write_model
 from padconv.schemas.graph import OPAQUE, Graph, Node, Tensor
 from padconv.schemas.model import Model
-from padconv.verification.padding import padding_of
 
 Plant = Callable[[Graph, Node], list[Node] | None]
 Pairs = list[list[int]]

@@ -18,7 +18,7 @@ from fuzz.mutate_onnx import mutate_onnx
 from fuzz.mutate_tflite import mutate_tflite
 from fuzz.onnx_seeds import EXTERNAL_DATA, onnx_seeds
 from fuzz.tflite_seeds import tflite_seeds
-from padconv.formats.sniff import kind_of_start
+from padconv.formats.containers.sniff import kind_of_start
 from tests.support.packing import zipped
 
 _CORPUS_BYTES = 2**14  # a larger seed is mostly weights, and slows the run

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fuzz import values
-from padconv.formats.archive import appended_files
-from padconv.formats.tflite_schema import OPERATORS, dtype_of
+from padconv.formats.containers.archive import appended_files
+from padconv.formats.tflite.schema import OPERATORS, dtype_of
 from tests.support.editing import pack, unpack
 from tests.support.packing import zipped
 

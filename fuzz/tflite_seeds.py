@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from padconv.formats.tflite_schema import RESOURCE
-from padconv.formats.tflite_write import write_tflite
+from padconv.formats.tflite.schema import RESOURCE
+from padconv.formats.tflite.write import write_tflite
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 from padconv.schemas.model import Metadata, Model, Signature
 from tests.support.editing import make_sparse, pack, unpack

@@ -12,10 +12,10 @@ import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from padconv.conversion import convert_file
-from padconv.formats.source import open_all
+from padconv.formats.containers.source import open_all
 from padconv.schemas.errors import PadconvError
 from padconv.schemas.options import ConvertOptions
+from padconv.workflows.convert import convert_file
 
 MEMORY_BYTES = 2**30
 CLEAN = ("converted", "invalid", "unsupported")

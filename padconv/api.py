@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from padconv.comparison import compare_files
-from padconv.conversion import check_format, choose_target, convert_file
-from padconv.formats.source import open_one
+from padconv.formats.containers.source import open_one
 from padconv.schemas.model import Format
 from padconv.schemas.options import ConvertOptions, VerifyOptions
 from padconv.schemas.report import Conversion, Report
+from padconv.workflows.convert import check_format, choose_target, convert_file
+from padconv.workflows.verify import compare_files
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]

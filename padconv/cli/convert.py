@@ -15,7 +15,7 @@ from padconv.schemas.errors import PadconvError
 from padconv.schemas.options import ConvertOptions, VerifyOptions
 
 if TYPE_CHECKING:
-    from padconv.formats.source import Source
+    from padconv.formats.containers.source import Source
     from padconv.schemas.model import Format
     from padconv.schemas.report import Conversion
 
@@ -91,9 +91,9 @@ def _convert(
     as_json: bool,
     **chosen: Any,
 ) -> int:
-    from padconv.conversion import bundle_targets, check_format, choose_target, convert_file
-    from padconv.formats.source import open_all, open_one
+    from padconv.formats.containers.source import open_all, open_one
     from padconv.schemas.report import worst
+    from padconv.workflows.convert import bundle_targets, check_format, choose_target, convert_file
 
     options = ConvertOptions(**chosen)
     check = None if no_verify else VerifyOptions(inputs=inputs, tflite_runtime=tflite_runtime, timeout=timeout)

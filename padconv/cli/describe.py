@@ -24,8 +24,8 @@ def inspect(
     model: Path, input_shapes: dict[str, tuple[int, ...]], member: str | None, signature: str | None, as_json: bool
 ) -> None:
     """Show a model's interface, pads and blockers."""
-    from padconv.formats.source import open_one
-    from padconv.inspection import describe
+    from padconv.formats.containers.source import open_one
+    from padconv.workflows.inspect import describe
 
     with open_one(model, member) as source:
         found = describe(source, input_shapes, signature)

@@ -64,11 +64,11 @@ def verify(
     A and B may be of either format, from any converter. Without B, the model of the same name beside A is taken.
     A folder, or two, stands for every such pair in it.
     """
-    from padconv.comparison import compare_files, compare_pairs, find_pairs
     from padconv.formats.staging import write_text
     from padconv.reports.html import html_page
     from padconv.reports.junit import junit_xml
     from padconv.schemas.report import Report, worst
+    from padconv.workflows.verify import compare_files, compare_pairs, find_pairs
 
     settings.exit_code_of_failure = 4
     options, many = VerifyOptions(detail=html is not None, **chosen), a.is_dir()
@@ -95,8 +95,8 @@ def verify(
 
 
 def _check_report_path(path: Path, inputs: Sequence[Path]) -> None:
-    from padconv.comparison import is_named_as_model
     from padconv.formats.staging import check_writable
+    from padconv.workflows.verify import is_named_as_model
 
     check_writable(path, *inputs)
     if is_named_as_model(path) or path.suffix.lower() in (".npy", ".npz"):

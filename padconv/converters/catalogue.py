@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 
 from padconv.converters import ops, registry  # noqa: F401 (importing ops fills the tables)
-from padconv.formats.onnx_standard import operators_with_body
-from padconv.formats.tflite_schema import CUSTOM_PREFIX
+from padconv.formats.onnx.standard import operators_with_body
+from padconv.formats.tflite.schema import CUSTOM_PREFIX
 
 TITLES = {
     "builtin": "builtin operators",

@@ -8,23 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from padconv.converters import (
-    dims,
-    ops,  # noqa: F401 (importing it fills the operator tables)
-)
-from padconv.converters.aliasing import protect_shared_memory
-from padconv.converters.builder import Context
-from padconv.converters.export import DEFAULT_OPSET, OLDEST_OPSET, export, needed_opset
-from padconv.converters.layout import move_layout
-from padconv.converters.lift import lift
-from padconv.converters.lower import float_operators, lower
+from padconv.converters import ops  # noqa: F401 (importing it fills the operator tables)
+from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, export, needed_opset
+from padconv.converters.backends.tflite import float_operators, lower
+from padconv.converters.backends.tflite_aliasing import protect_shared_memory
+from padconv.converters.frontends.onnx import upgrade
+from padconv.converters.frontends.tflite import lift
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Context
 from padconv.converters.passes import schedule
 from padconv.converters.passes.deduplicate import deduplicate
 from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.fuse_activations import fuse_activations
+from padconv.converters.passes.io_layout import move_layout
 from padconv.converters.passes.rewriter import prune
-from padconv.converters.upgrade import upgrade
-from padconv.formats.onnx_write import NEWEST_OPSET
+from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
 from padconv.schemas.graph import OPAQUE, Graph, Open, Tensor
@@ -160,8 +158,8 @@ def _name_tensors(model: Model, names: Sequence[str]) -> None:
 
 
 def _add_shape_hint(error: UnsupportedError, graph: Graph) -> None:
-    inputs = [t for t in graph.inputs if dims.open_count(t.shape)]
-    if dims.NEEDS_FIXED_SIZE in str(error) and inputs:
+    inputs = [t for t in graph.inputs if symbolic.open_count(t.shape)]
+    if symbolic.NEEDS_FIXED_SIZE in str(error) and inputs:
         shapes = (",".join(str(n) if isinstance(n, int) else "N" for n in t.shape) for t in inputs)
         flags = " ".join(f"--input-shape {t.name}:{shape}" for t, shape in zip(inputs, shapes))
         error.args = (f"{error}; pin the open sizes of input '{inputs[0].name}' with {flags}",)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from padconv.formats import archive
+from padconv.formats.containers import archive
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
 from padconv.schemas.graph import Array

@@ -76,11 +76,11 @@ def write_text(target: Path, text: str) -> None:
 
 def write_model(model: Model, path: Path) -> None:
     if model.format == "tflite":
-        from padconv.formats.tflite_write import write_tflite
+        from padconv.formats.tflite.write import write_tflite
 
         with path.open("wb") as file:
             write_tflite(model, file)
     else:
-        from padconv.formats.onnx_write import write_onnx
+        from padconv.formats.onnx.write import write_onnx
 
         write_onnx(model, path)

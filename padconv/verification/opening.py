@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from padconv.formats.source import naming
+from padconv.formats.containers.source import naming
+from padconv.runtimes.process import Job
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.interface import pin
-from padconv.verification.child import Job
-from padconv.verification.interface import check_mapping
-from padconv.verification.links import Pair
+from padconv.verification.matching.interface import check_mapping
+from padconv.verification.matching.links import Pair
 from padconv.verification.side import Side
 
 

@@ -11,16 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from padconv.formats.source import Source, naming
+from padconv.formats import op_roles
+from padconv.formats.containers.source import Source, naming
+from padconv.formats.quant_params import find_grids, step_of
 from padconv.formats.staging import write_model
-from padconv.schemas.errors import PadconvError
-from padconv.schemas.graph import Array, Graph, Tensor
-from padconv.schemas.interface import cut
-from padconv.schemas.model import Metadata, Model, Signature
-from padconv.schemas.options import VerifyOptions
-from padconv.verification import equivalents, kinds
-from padconv.verification.grids import find_grids, step_of
-from padconv.verification.runtimes import (
+from padconv.runtimes import workarounds
+from padconv.runtimes.runner import (
     Kernels,
     LiteSession,
     LoadError,
@@ -28,6 +24,11 @@ from padconv.verification.runtimes import (
     ReferenceSession,
     Session,
 )
+from padconv.schemas.errors import PadconvError
+from padconv.schemas.graph import Array, Graph, Tensor
+from padconv.schemas.interface import cut
+from padconv.schemas.model import Metadata, Model, Signature
+from padconv.schemas.options import VerifyOptions
 
 Values = dict[Tensor, Array]
 _FALLBACKS = {
@@ -61,8 +62,8 @@ class Side:
         self.graph = model.graph
         self.changes = ["that signature as its main graph"] * (self.graph is not main)
         self.changes += ["its end cut off, as --outputs asks"] * bool(outputs)
-        self.exact = not (rewritten := equivalents.rewrite(model))
-        self.windows = equivalents.misread_windows(model)
+        self.exact = not (rewritten := workarounds.rewrite(model))
+        self.windows = workarounds.misread_windows(model)
         self.changes += rewritten
         self.changes += ["auto_pad as explicit pads, since ONNX Runtime misreads it here"] * bool(self.windows)
         self.grids = find_grids(self.graph, model.format)
@@ -71,7 +72,7 @@ class Side:
         states = [s for s in model.metadata.states if s.input in ports[0] and s.output in ports[1]]
         self.states = {ports[0][s.input]: (ports[1][s.output], s.initial) for s in states}
         self.inputs = [t for t in self.graph.inputs if t not in self.states]
-        self.keeps_state = any(node.op in kinds.RESOURCE_READERS for node in self.graph.walk())
+        self.keeps_state = any(node.op in op_roles.RESOURCE_READERS for node in self.graph.walk())
         first: Kernels = "default" if self.lite else "plain"
         rest: list[tuple[Kernels, bool]] = (
             [("plain", False), ("default", True)] if self.lite else [("plain", True), ("reference", True)]
@@ -87,7 +88,7 @@ class Side:
 
     @cached_property
     def varying(self) -> set[Tensor]:
-        return kinds.value_dependent(self.graph)
+        return op_roles.value_dependent(self.graph)
 
     @property
     def stateful(self) -> bool:
@@ -114,8 +115,8 @@ class Side:
         del self.engines[0]
         self.fell_back = True
         if not self.lite:
-            from padconv.formats.onnx_shapes import unchanged_between
-            from padconv.formats.onnx_write import NEWEST_OPSET
+            from padconv.formats.onnx.shapes import unchanged_between
+            from padconv.formats.onnx.write import NEWEST_OPSET
 
             operators = {node.op for node in self.graph.walk()}
             if self.model.opset > NEWEST_OPSET and unchanged_between(operators, NEWEST_OPSET, self.model.opset):
@@ -194,14 +195,14 @@ class Side:
         shapes = [feeds[tensor].shape for tensor in self.graph.inputs]
         if not self.windows or shapes == self.resolved_for:
             return
-        from padconv.formats.onnx_shapes import inferred_shapes
+        from padconv.formats.onnx.shapes import inferred_shapes
 
         sized = {t: replace(t, shape=shape, ranked=True) for t, shape in zip(self.graph.inputs, shapes)}
         for tensor in self.graph.outputs:
             tensor.ranked &= tensor.producer is None  # declared sizes may be those of the runtime's own reading
         known = inferred_shapes(self.write(reading(self.graph, sized, list(sized.values()), self.graph.outputs)))
         for node, (window, extra) in self.windows.items():
-            equivalents.resolve_window(node, window, extra, known)
+            workarounds.resolve_window(node, window, extra, known)
         self.resolved_for = shapes
         self.sessions.clear()
 
@@ -226,5 +227,5 @@ def _clear_unused_rows(values: Values) -> None:
     """TFLite's detection operator leaves whatever was in memory after its last detection."""
     for tensor, value in values.items():
         node = tensor.producer
-        if node is not None and node.op == kinds.DETECTION and value.ndim > 1 and node.outputs[-1] in values:
+        if node is not None and node.op == op_roles.DETECTION and value.ndim > 1 and node.outputs[-1] in values:
             value[:, int(values[node.outputs[-1]].max()) :] = 0

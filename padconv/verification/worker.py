@@ -13,9 +13,9 @@ import threading
 import warnings
 from pathlib import Path
 
+from padconv.runtimes.process import Job
 from padconv.schemas.errors import PadconvError, one_line
 from padconv.schemas.report import Report
-from padconv.verification.child import Job
 
 
 def _listen(jobs: queue.SimpleQueue[Job], scratch: Path) -> None:
@@ -38,8 +38,8 @@ def main(scratch: Path) -> None:
         answers.write(pickle.dumps(message))
         answers.flush()
 
-    from padconv.verification.judge import judge
-    from padconv.verification.runtimes import preload
+    from padconv.runtimes.runner import preload
+    from padconv.verification.verify import judge
 
     preload()
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()

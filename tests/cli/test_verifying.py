@@ -16,9 +16,9 @@ from support.nets import padded
 from support.running import convert
 
 import padconv
-from padconv.formats.source import open_one
+from padconv.formats.containers.source import open_one
+from padconv.runtimes.process import Child, Job
 from padconv.schemas.options import VerifyOptions
-from padconv.verification.child import Child, Job
 
 
 def pair(folder, name, mode="reflect", **names):

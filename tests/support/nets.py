@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from onnxruntime import quantization
 
-from padconv.formats.source import open_one
+from padconv.formats.containers.source import open_one
+from padconv.runtimes.process import Job
 from padconv.schemas.options import VerifyOptions
-from padconv.verification.child import Job
-from padconv.verification.judge import judge
+from padconv.verification.verify import judge
 from support.making import onnx_file
 from support.running import data
 

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import padconv
-from padconv.formats.source import open_one
+from padconv.formats.containers.source import open_one
 
 
 def data(*shape, dtype=np.float32, seed=0):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, product
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_bytes, on_int8, on_one_grid, one_hot, plain, regrid
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, product
+from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_int8, on_one_grid, one_hot, plain, regrid
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.graph import FLOAT, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -102,7 +102,7 @@ def softmax(b: Builder, x: Tensor, op: str, axis: int | None, opset: int) -> Ten
             return b.op(op, x, axis=axis)
         return b.cast(one_hot(b, b.op("ArgMax", x, axis=axis), b.dim(x, axis), axis), x.dtype)
 
-    axis = dims.axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    axis = symbolic.axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
     if opset >= 13 or all(n == 1 for n in x.shape[axis + 1 :]):
         return apply(x, axis)
     sizes = b.sizes(x)  # older opsets treat all axes from `axis` on as one

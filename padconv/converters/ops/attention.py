@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from padconv.converters.frontends.onnx import Upgrader
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import Tensor
 

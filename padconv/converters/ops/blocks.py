@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length
-from padconv.converters.forms import regrid
-from padconv.converters.lift import Lifter
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ops.common.forms import regrid
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.graph import Tensor
 
 from_tflite("DEPTH_TO_SPACE")(
@@ -49,14 +49,14 @@ def lift_batch_to_space(b: Lifter, x: Tensor, block: Tensor, crops: Tensor) -> T
 
 def _regrouped(b: Builder, x: Tensor, groups: int) -> Tensor:
     """Channels read as [groups, rest] and written as [rest, groups]."""
-    channels = dims.fixed(x.shape[1])
+    channels = symbolic.fixed(x.shape[1])
     return b.gather(x, b.reshape(b.transpose(b.reshape(b.arange(0, channels), [groups, -1]), (1, 0)), [-1]), 1)
 
 
 @from_onnx("DepthToSpace")
 def upgrade_depth_to_space(b: Upgrader, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if {"DCR": False, "CRD": True}[mode]:
-        x = _regrouped(b, x, dims.fixed(x.shape[1]) // blocksize**2)
+        x = _regrouped(b, x, symbolic.fixed(x.shape[1]) // blocksize**2)
     return b.op("DepthToSpace", x, blocksize=blocksize)
 
 

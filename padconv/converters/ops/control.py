@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from padconv.converters.builder import Builder, Length
-from padconv.converters.export import Exporter
-from padconv.converters.lift import Lifter
-from padconv.converters.loops import branch, loop, scan
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ops.common.loops import branch, loop, scan
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, Dim, Graph, Open, Tensor
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Builder
-from padconv.converters.export import Exporter
-from padconv.converters.forms import few
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.forms import few
+from padconv.converters.ops.common.windows import spatial_sizes, window_pairs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
-from padconv.converters.windows import spatial_sizes, window_pairs
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Dim, Tensor
 from padconv.schemas.window import WindowPadding
@@ -25,7 +25,7 @@ def tflite_window(kernel: Sequence[Dim], options: dict[str, Any]) -> WindowPaddi
         raise InvalidInputError(f"padding {options['padding']} is neither SAME nor VALID")
     strides = [options.get(f"stride_{axis}", 0) for axis in axes]
     dilations = [options.get(f"dilation_{axis}_factor", 1) for axis in axes]
-    return WindowPadding.from_tflite(options.get("padding", 0) == 0, dims.fixed_shape(kernel), strides, dilations)
+    return WindowPadding.from_tflite(options.get("padding", 0) == 0, symbolic.fixed_shape(kernel), strides, dilations)
 
 
 def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) -> dict[str, Any]:
@@ -44,17 +44,19 @@ def lift_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None,
     order = {"CONV_2D": (0, 3, 1, 2), "DEPTHWISE_CONV_2D": (3, 0, 1, 2), "CONV_3D": (4, 3, 0, 1, 2)}[b.source.op]
     weights = b.transpose(weights, order)
     depthwise, channels = b.source.op == "DEPTHWISE_CONV_2D", x.shape[-1]
-    group = dims.fixed(channels) // dims.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
+    group = (
+        symbolic.fixed(channels) // symbolic.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
+    )
     window = tflite_window(weights.shape[2:], options)
     y = b.op("Conv", b.first(x), weights, lifted_bias(x, weights, bias), window=window, group=group)
     return finish(b, y, options)
 
 
-WINDOW_ATTRIBUTES = core.names("auto_pad dilations kernel_shape pads strides")
+WINDOW_ATTRIBUTES = op_defs.names("auto_pad dilations kernel_shape pads strides")
 
 
 def known_attributes(attrs: dict[str, Any], more: str = "") -> None:
-    if unknown := attrs.keys() - WINDOW_ATTRIBUTES - core.names(more):
+    if unknown := attrs.keys() - WINDOW_ATTRIBUTES - op_defs.names(more):
         raise UnsupportedError(f"attribute {min(unknown)} is not supported")
 
 
@@ -74,10 +76,10 @@ def upgrade_conv(
     b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, group: int = 1, **attrs: Any
 ) -> Tensor:
     known_attributes(attrs)
-    window = WindowPadding.from_onnx(dims.fixed_shape(weights.shape[2:]), attrs)
+    window = WindowPadding.from_onnx(symbolic.fixed_shape(weights.shape[2:]), attrs)
     if window.rank > 3:
         raise UnsupportedError("TFLite has no convolution above three dimensions")
-    if bias is not None and bias.shape != weights.shape[:1] and not dims.open_count(bias.shape):
+    if bias is not None and bias.shape != weights.shape[:1] and not symbolic.open_count(bias.shape):
         raise InvalidInputError("its bias does not have one value for each filter")
     filters = b.unsqueeze(weights, 2) if window.rank == 1 else weights
     return in_two_dimensions(b, x, window, lambda x, w: b.op("Conv", x, filters, bias, window=w, group=group))
@@ -97,7 +99,7 @@ def lower_conv(
     padding = window.tflite_padding(spatial_sizes(x, last))
     if padding is None:
         x, window, padding = b.pad_axes(x, window_pairs(b, x, window, last)), window.with_pads(), "VALID"
-    filters, depth = dims.fixed_shape(weights.shape[:2])
+    filters, depth = symbolic.fixed_shape(weights.shape[:2])
     bias, options = lowered_bias(b, x, weights, bias, filters), tflite_options(window, padding)
     if window.rank == 3 and group > 1:
         count = few(group, "groups in three dimensions")

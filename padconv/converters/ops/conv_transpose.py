@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length, Size
-from padconv.converters.export import Exporter
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.conv import finish, in_two_dimensions, known_attributes, tflite_options, tflite_window
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
-from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 from padconv.schemas.window import WindowPadding
@@ -50,8 +50,10 @@ def _to_size(
                 raise InvalidInputError(f"an output of {size} on axis {axis + 1} cannot come from an input of {n}")
         elif isinstance(size, Size):
             # Where the size is the usual function of an open input, the crops are plain numbers.
-            item, usual = dims.items_of(size.tensor)[0], (0, max(window.full_size(axis, 0), 0))
-            more = next((k for k in usual if dims.combine("Add", dims.combine("Mul", n, stride), k) is item), None)
+            item, usual = symbolic.items_of(size.tensor)[0], (0, max(window.full_size(axis, 0), 0))
+            more = next(
+                (k for k in usual if symbolic.combine("Add", symbolic.combine("Mul", n, stride), k) is item), None
+            )
             if more is not None:
                 crops.append(window.transposed_crop(axis, 0, more))
                 continue
@@ -78,7 +80,7 @@ def lift_mediapipe_transpose_conv(b: Lifter, x: Tensor, weights: Tensor, bias: T
     sizes = [window.full_size(axis, n) for axis, n in enumerate(lengths)]
     if window.rule != "explicit":
         sizes = [n * stride for n, stride in zip(lengths, window.strides)]
-    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not dims.open_count(x.shape[1:3]):
+    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not symbolic.open_count(x.shape[1:3]):
         sizes = list(b.declared.shape[1:3])
     return b.last(_to_size(b, x, weights, bias, window, sizes))
 
@@ -96,8 +98,8 @@ def upgrade_conv_transpose(
     **attrs: Any,
 ) -> Tensor:
     known_attributes(attrs)
-    window = WindowPadding.from_onnx(dims.fixed_shape(weights.shape[2:]), attrs)
-    sizes = dims.fixed_shape(x.shape[2:]) if output_shape else x.shape[2:]
+    window = WindowPadding.from_onnx(symbolic.fixed_shape(weights.shape[2:]), attrs)
+    sizes = symbolic.fixed_shape(x.shape[2:]) if output_shape else x.shape[2:]
     window = window.transposed_from_onnx(sizes, output_padding, output_shape[-window.rank :])
     filters = b.unsqueeze(weights, 2) if window.rank == 1 else weights
 
@@ -120,7 +122,7 @@ def _as_convolution(
             sizes = [n * stride if a == axis else n for a, n in enumerate(b.sizes(x))]
             x = b.reshape(b.pad_axes(b.unsqueeze(x, axis + 1), {axis + 1: (0, stride - 1)}), sizes)
         border[axis] = reach - before, reach - after - (stride - 1)
-    channels, outputs, *kernel = dims.fixed_shape(weights.shape)
+    channels, outputs, *kernel = symbolic.fixed_shape(weights.shape)
     grouped = b.reshape(b.flip(weights, *range(2, x.rank)), [group, channels // group, outputs, *kernel])
     filters = b.reshape(b.move_axis(grouped, 1, 2), [group * outputs, channels // group, *kernel])
     plain = replace(window.with_pads(), strides=(1,) * window.rank)
@@ -141,7 +143,7 @@ def lower_conv_transpose(
         y = b.op("ConvTranspose", x, weights, bias, window=whole, last=last, grid=b.out.quant)
         return b.pad(y, [(0, 0), *((-before, -max(after, 0)) for before, after in window.pads), (0, 0)])
     sizes = [window.full_size(axis, b.dim(x, axis + 1)) - sum(window.pads[axis]) for axis in range(2)]
-    shape = b.int32([b.dim(x, 0), *sizes, dims.fixed(weights.shape[1])])
+    shape = b.int32([b.dim(x, 0), *sizes, symbolic.fixed(weights.shape[1])])
     bias = bias and lowered_bias(b, x, weights, bias, weights.shape[1])
     options = tflite_options(window, padding, dilated=False)
     return b.emit("TRANSPOSE_CONV", shape, b.laid_out(weights, (1, 2, 3, 0)), x, bias, **options)

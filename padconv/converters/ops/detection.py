@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length
-from padconv.converters.lift import Lifter
-from padconv.converters.loops import scan
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx, from_tflite
-from padconv.converters.upgrade import Upgrader
-from padconv.formats.tflite_schema import custom_options
+from padconv.formats.tflite.schema import custom_options
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, INT64, Open, Tensor
 from padconv.schemas.window import at_least
@@ -64,7 +64,7 @@ def lift_detection(
     middle, size = b.split(b.requantize(anchors, None), 1, [2, 2])
     centre, half = b.add(b.mul(shift, size), middle), b.mul(b.mul(b.op("Exp", growth), 0.5), size)
     boxes = b.concat([b.sub(centre, half), b.add(centre, half)], 1)
-    scores = b.slice(b.squeeze(b.requantize(predictions, None), 0), 1, dims.fixed(predictions.shape[2]) - classes)
+    scores = b.slice(b.squeeze(b.requantize(predictions, None), 0), 1, symbolic.fixed(predictions.shape[2]) - classes)
     thresholds = (
         Tensor.constant(options["nms_iou_threshold"], FLOAT),
         _next_to(options["nms_score_threshold"], -math.inf),

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.conv import upgrade_conv
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.ops.quantized import dequantize, spread
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
-from padconv.formats.onnx_types import code_of
+from padconv.formats.onnx.types import code_of
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, Tensor
 
@@ -44,7 +44,7 @@ def _integer_result(b: Upgrader, y: Tensor, weights: Tensor, summed: Sequence[in
     to_float = all(node.op == "Cast" and node.attrs.get("to") == code_of(FLOAT) for node in users)
     if users and to_float and b.source.output not in b.final:
         return y
-    count = math.prod(dims.fixed(weights.shape[axis]) for axis in summed)
+    count = math.prod(symbolic.fixed(weights.shape[axis]) for axis in summed)
     largest = 255 * count if weights.data is None else np.abs(weights.value).sum(axis=tuple(summed)).max()
     if 255 * largest > 2**24:
         raise UnsupportedError("its int32 sums may be too large to compute exactly in float32")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from padconv.converters.builder import Builder, Length, product
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 

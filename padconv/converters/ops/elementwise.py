@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import core, dims
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_bytes, on_int8, on_one_grid, plain, regrid, runs
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_int8, on_one_grid, plain, regrid, runs
 from padconv.converters.registry import INTEGER_KERNELS, Handler, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
-from padconv.formats.onnx_types import code_of, dtype_of
+from padconv.formats.onnx.types import code_of, dtype_of
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor
 
 # Core operator: TFLite's name for it.
-_BINARY = {op: op.upper() for op in core.names("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
+_BINARY = {op: op.upper() for op in op_defs.names("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
 _BINARY |= {"FloorDiv": "FLOOR_DIV", "Mod": "FLOOR_MOD", "Max": "MAXIMUM", "Min": "MINIMUM", "Where": "SELECT_V2"}
 _BINARY |= {"NotEqual": "NOT_EQUAL", "LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL"}
 _BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT"}
-_UNARY = {op: op.upper() for op in core.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
+_UNARY = {op: op.upper() for op in op_defs.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
 _UNARY["Not"] = "LOGICAL_NOT"
 # The ranks that every release of TFLite broadcasts in, and the one above which the newest aborts.
 _BROADCAST_RANK, _ARITHMETIC_RANK, _HIGHEST_RANK = 4, 5, 8
@@ -74,10 +74,10 @@ def lift_bucketize(b: Lifter, x: Tensor, *, boundaries: Sequence[float] = ()) ->
     return b.reduce("Sum", b.cast(passed, INT32), [-1], False)
 
 
-@from_onnx("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", *core.COMPARISONS - {"NotEqual"})
+@from_onnx("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", *op_defs.COMPARISONS - {"NotEqual"})
 def upgrade_binary(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
     if broadcast and axis is not None:  # before opset 7
-        y = b.unsqueeze(y, *range(y.rank, x.rank - dims.axis_of(axis, x.rank)))
+        y = b.unsqueeze(y, *range(y.rank, x.rank - symbolic.axis_of(axis, x.rank)))
     return b.op("NotEqual" if b.source.op == "Xor" else b.source.op, x, y)
 
 
@@ -173,8 +173,8 @@ def lower_broadcasting(b: Lowering, *inputs: Tensor) -> Tensor | list[Tensor]:
         inputs = b.expand_as(x, b.add(x, y)), b.expand_as(y, b.add(x, y))
     broadcasts = len({t.shape for t in inputs}) > 1
     usual = _ARITHMETIC_RANK if op in ("Add", "Sub", "Mul", "Div") and not out.quant else _BROADCAST_RANK
-    if broadcasts and out.rank > (_HIGHEST_RANK if dims.open_count(out.shape) else usual):
-        shape, aligned = dims.fixed_shape(out.shape), [b.with_rank(t, out.rank) for t in inputs]
+    if broadcasts and out.rank > (_HIGHEST_RANK if symbolic.open_count(out.shape) else usual):
+        shape, aligned = symbolic.fixed_shape(out.shape), [b.with_rank(t, out.rank) for t in inputs]
         groups = runs([tuple(t.shape[axis] == 1 for t in aligned) for axis in range(out.rank)])
         if len(groups) > _HIGHEST_RANK:
             raise UnsupportedError(f"TFLite broadcasts over at most {_HIGHEST_RANK} alternating axes")

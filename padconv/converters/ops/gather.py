@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, product
-from padconv.converters.forms import from_start, linear_indices, one_hot, regrid
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, product
+from padconv.converters.ops.common.forms import from_start, linear_indices, one_hot, regrid
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, Open, Tensor
 
@@ -25,7 +25,7 @@ def _batch_offsets(b: Builder, x: Tensor, count: int, rank: int) -> Tensor:
 
 @from_tflite("GATHER")
 def lift_gather(b: Lifter, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
-    axis, count = dims.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    axis, count = symbolic.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
     if not 0 <= count <= min(axis, indices.rank):
         raise InvalidInputError(f"batch_dims {batch_dims} does not suit axis {axis} and its indices")
     indices = indices if indices.dtype == INT32 else b.cast(indices, INT64)
@@ -54,14 +54,14 @@ def lift_unique(b: Lifter, x: Tensor) -> list[Tensor]:
 
 
 from_onnx("Gather")(
-    lambda b, x, indices, *, axis=0: b.gather(x, from_start(b, indices, b.dim(x, dims.axis_of(axis, x.rank))), axis)
+    lambda b, x, indices, *, axis=0: b.gather(x, from_start(b, indices, b.dim(x, symbolic.axis_of(axis, x.rank))), axis)
 )
 from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1)), (1, 0)))
 
 
 @from_onnx("GatherND")
 def upgrade_gather_nd(b: Upgrader, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    sizes, depth, batch_dims = b.sizes(x), dims.fixed(indices.shape[-1]), dims.axis_of(batch_dims, indices.rank)
+    sizes, depth, batch_dims = b.sizes(x), symbolic.fixed(indices.shape[-1]), symbolic.axis_of(batch_dims, indices.rank)
     indices = from_start(b, b.cast(indices, INT64), b.vector(sizes[batch_dims : batch_dims + depth]))
     if batch_dims:
         batch = b.expand_as(_batch_offsets(b, x, batch_dims, indices.rank), b.slice(indices, -1, 0, 1))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 
-from padconv.converters.builder import Builder, Length, product
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ops.common.sampling import clamped, inside, last_cell, taps
 from padconv.converters.registry import from_onnx
-from padconv.converters.sampling import clamped, inside, last_cell, taps
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, Tensor
 

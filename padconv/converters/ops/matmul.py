@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters.builder import Builder
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_one_grid
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.base import Target
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.forms import merge_axes, on_one_grid
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.target import Target
-from padconv.converters.upgrade import Upgrader
-from padconv.converters.weighted import has_integer_kernel, lifted_bias, lowered_bias
 from padconv.schemas.graph import FLOAT, Tensor
 
 _MATMUL_RANK, _DENSE_RANK = 5, 6

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder
-from padconv.converters.forms import few
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.forms import few
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, Tensor
 
@@ -76,7 +76,7 @@ def layer_norm(
     stash_type: int = 1,
 ) -> list[Tensor]:
     """Written by hand: the standard's own body flattens the tensor, and subtracts squares, which loses precision."""
-    y, mean, factor = _standardised(b, b.cast(x, FLOAT), range(dims.axis_of(axis, x.rank), x.rank), epsilon)
+    y, mean, factor = _standardised(b, b.cast(x, FLOAT), range(symbolic.axis_of(axis, x.rank), x.rank), epsilon)
     y = b.mul(b.cast(y, x.dtype), scale)
     return [y if bias is None else b.add(y, bias), mean, factor]
 
@@ -112,7 +112,8 @@ def upgrade_lrn(
 def _local_response(b: Builder, x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     squares = b.pad_axes(b.mul(x, x), {1: ((size - 1) // 2, size // 2)})
     total = functools.reduce(
-        b.add, [b.slice(squares, 1, i, i + 1 - size or dims.END) for i in range(few(size, "channels in its window"))]
+        b.add,
+        [b.slice(squares, 1, i, i + 1 - size or symbolic.END) for i in range(few(size, "channels in its window"))],
     )
     return b.mul(x, b.op("Pow", b.add(b.mul(total, alpha / size), bias), -beta))
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_one_grid, regrid, runs
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ops.common.forms import merge_axes, on_one_grid, regrid, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, INT64, Open, Tensor
 from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
@@ -86,7 +86,7 @@ def _crop(b: Builder, x: Tensor, pairs: Pairs) -> Tensor:
     cut = {axis: pair for axis, pair in cut.items() if pair != (0, 0)}
     if not cut:
         return x
-    ends = [(-z or dims.END) if isinstance(z, int) else b.dim(x, axis) - z for axis, (_, z) in cut.items()]
+    ends = [(-z or symbolic.END) if isinstance(z, int) else b.dim(x, axis) - z for axis, (_, z) in cut.items()]
     starts = [a for a, _ in cut.values()]
     return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cut), steps=(1,) * len(cut))
 
@@ -115,7 +115,7 @@ def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: s
         if isinstance(x.shape[axis], int):
             x = _by_gathering(b, x, [(0, 0)] * axis + [(before, after)], mode)
         elif before or after:
-            head = [b.slice(x, axis, before - 1, -dims.END, -1)] if before else []
+            head = [b.slice(x, axis, before - 1, -symbolic.END, -1)] if before else []
             tail = [b.slice(x, axis, -1, -after - 1, -1)] if after else []
             x = b.concat([*head, x, *tail], axis)
     return x
@@ -155,7 +155,8 @@ def _constant(
     if x.rank > _PAD_RANK:
         return _in_steps(b, x, pairs, fill, spec)
     sizes = [
-        dims.total([n, *(m if isinstance(m, int) else Open() for m in pair)], "Add") for n, pair in zip(x.shape, pairs)
+        symbolic.total([n, *(m if isinstance(m, int) else Open() for m in pair)], "Add")
+        for n, pair in zip(x.shape, pairs)
     ]
     result = [out or Tensor(x.dtype, tuple(sizes), quant=x.quant)]
     if fill is None and spec.fill == 0:

@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.export import Exporter
-from padconv.converters.forms import on_one_grid, regrid
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ops.common.forms import on_one_grid, regrid
+from padconv.converters.ops.common.windows import (
+    padded_pool,
+    pool_by_slices,
+    spatial_sizes,
+    window_pairs,
+)
 from padconv.converters.ops.conv import (
     finish,
     in_two_dimensions,
@@ -23,13 +30,6 @@ from padconv.converters.ops.conv import (
 )
 from padconv.converters.ops.unpool import max_positions
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
-from padconv.converters.windows import (
-    padded_pool,
-    pool_by_slices,
-    spatial_sizes,
-    window_pairs,
-)
 from padconv.schemas.graph import ABSENT, Node, Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
@@ -104,7 +104,7 @@ def lower_pool(b: Lowering, x: Tensor, *, window: WindowPadding, last: bool) -> 
         return pool_by_slices(b, op, x, window, last)
     if op == "AveragePool" and x.quant != b.out.quant:
         # The pool cannot rescale, and rounding twice would lose precision. A depthwise convolution does both at once.
-        channels, grid = dims.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
+        channels, grid = symbolic.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
         ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=grid)
         weights = b.requantize(ones, b.storage(grid))
         return b.op("Conv", x, weights, window=window.with_pads(), group=channels, last=last, grid=b.out.quant)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from padconv.converters import registry
-from padconv.converters.builder import Builder
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.activation import softmax
 from padconv.converters.ops.conv import upgrade_conv
 from padconv.converters.ops.matmul import matmul, swapped
 from padconv.converters.ops.quantized import dequantize, quantize
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Tensor
 

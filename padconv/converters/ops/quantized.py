@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Value
-from padconv.converters.export import Exporter
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.base import Target
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Value
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.target import Target
-from padconv.formats.onnx_types import dtype_of
+from padconv.formats.onnx.types import dtype_of
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, DType, Tensor
 from padconv.schemas.quantization import Quantization
@@ -43,7 +43,7 @@ def _grid(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int
         raise UnsupportedError("its scale is not finite; quantise again, and leave out any mask that holds -inf")
     if scale.dtype != FLOAT or not (scale.data > 0).all() or (scale.size != 1 and scale.shape != (x.shape[axis],)):
         return None
-    along = dims.axis_of(axis, x.rank) if scale.size != 1 else 0
+    along = symbolic.axis_of(axis, x.rank) if scale.size != 1 else 0
     grid = Quantization.of(dtype, scale.data, 0 if zero is None else zero.value, along)
     suits_activations = grid.axis is None and (dtype.itemsize == 1 or (dtype == np.int16 and grid.symmetric))
     return grid if suits_activations or x.data is not None else None

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length
-from padconv.converters.loops import scan
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops import activation  # noqa: F401 (it fills the table that _ACTIVATIONS reads)
+from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import Tensor
 
@@ -62,7 +62,7 @@ class _Cell:
         return [self.gate(b, 0, b.add(x, b.op("Gemm", h, self.weights, self.bias)))]
 
     def gru(self, b: Builder, x: Tensor, h: Tensor) -> list[Tensor]:
-        size = dims.fixed(self.weights.shape[1])
+        size = symbolic.fixed(self.weights.shape[1])
         (x_gates, x_new), weights, biases = (
             b.split(t, axis, [2 * size, size]) for t, axis in ((x, 1), (self.weights, 0), (self.bias, 0))
         )
@@ -75,7 +75,7 @@ class _Cell:
         return [b.add(new, b.mul(update, b.sub(h, new)))]
 
     def lstm(self, b: Builder, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        size = dims.fixed(self.weights.shape[1])
+        size = symbolic.fixed(self.weights.shape[1])
         gates, new = b.split(b.add(x, b.op("Gemm", h, self.weights, self.bias)), 1, [3 * size, size])
         enter, leave, forget = b.split(gates if self.peepholes else self.gate(b, 0, gates), 1, [size] * 3)
 
@@ -115,7 +115,7 @@ def upgrade_recurrent(
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     functions = _activations(activations or _DEFAULTS[op] * 2, activation_alpha, activation_beta)
     x = b.move_axis(x, layout, 0)
-    (steps, batch, _), (_, gates, size) = b.sizes(x), dims.fixed_shape(recurrent.shape)
+    (steps, batch, _), (_, gates, size) = b.sizes(x), symbolic.fixed_shape(recurrent.shape)
     if lengths is not None and lengths.data is not None and (lengths.data == x.shape[0]).all():
         lengths = None
     results = []

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder
-from padconv.converters.lift import Lifter
-from padconv.converters.loops import scan
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Dim, Tensor
@@ -34,8 +34,8 @@ def _in_time_order(b: Builder, x: Tensor, time_major: bool) -> Tensor:
 def _state(b: Builder, given: Tensor | None, x: Tensor, size: Dim) -> Tensor:
     """A variable starts from zero, with as many rows as the input has sequences."""
     if given is not None and given.data is None and given.op != "Expand":
-        return b.reshape(given, [b.dim(x, 1), dims.fixed(size)])
-    return b.full([b.dim(x, 1), dims.fixed(size)], 0, FLOAT)
+        return b.reshape(given, [b.dim(x, 1), symbolic.fixed(size)])
+    return b.full([b.dim(x, 1), symbolic.fixed(size)], 0, FLOAT)
 
 
 def _joined(b: Builder, parts: Operands) -> Tensor:
@@ -49,7 +49,7 @@ def _joined(b: Builder, parts: Operands) -> Tensor:
     if len(grids) < len(given):
         return b.concat([b.requantize(t, None) for t in given], 0)
     scales = np.concatenate(
-        [np.broadcast_to(grid.scale, dims.fixed_shape(t.shape[:1])) for grid, t in zip(grids, given)]
+        [np.broadcast_to(grid.scale, symbolic.fixed_shape(t.shape[:1])) for grid, t in zip(grids, given)]
     )
     return Tensor.constant(
         np.concatenate([t.data for t in given if t.data is not None]), quant=Quantization.of(np.int8, scales)
@@ -59,7 +59,7 @@ def _joined(b: Builder, parts: Operands) -> Tensor:
 def _fused(
     b: Builder, op: str, x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, backward: bool, **attrs: Any
 ) -> Tensor:
-    size = dims.fixed(recurrent.shape[1])
+    size = symbolic.fixed(recurrent.shape[1])
     operands = [
         b.unsqueeze(t, 0) for t in (weights, recurrent, b.concat([bias, b.full([b.dim(bias, 0)], 0, FLOAT)], 0))
     ]
@@ -83,7 +83,7 @@ def _lstm(
         raise UnsupportedError("its diagonal and basic kernels are not supported")
     peepholes, projection = (t[8], t[9], None, t[10]), t[15]
     activation = options.get("fused_activation_function", 0)
-    size, cell_clip = dims.fixed(_required(t[1]).shape[0]), options.get("cell_clip") or math.inf
+    size, cell_clip = symbolic.fixed(_required(t[1]).shape[0]), options.get("cell_clip") or math.inf
     hidden, cell_grid = b.declared.quant, b.source.inputs[19].quant if b.declared.quant else None
     if cell_grid is not None:
         cell_clip = min(cell_clip, 2**15 * cell_grid.step)

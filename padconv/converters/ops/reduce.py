@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Builder
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_bytes, on_one_grid, regrid, runs
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_one_grid, regrid, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, Tensor
 
@@ -22,18 +22,20 @@ _KINDS = {name: kind for kind, name in _NAMES.items()} | {"REDUCE_ANY": "Max", "
 _REDUCE_RANK = 6
 
 from_tflite(*_KINDS)(lambda b, x, axes, *, keep_dims=False: b.reduce(_KINDS[b.source.op], x, axes.ints(), keep_dims))
-from_tflite("ARG_MAX")(lambda b, x, axis: b.op("ArgMax", x, axis=dims.axis_of(axis.ints()[0], x.rank)))
-from_tflite("ARG_MIN")(lambda b, x, axis: b.op("ArgMin", x, axis=dims.axis_of(axis.ints()[0], x.rank)))
+from_tflite("ARG_MAX")(lambda b, x, axis: b.op("ArgMax", x, axis=symbolic.axis_of(axis.ints()[0], x.rank)))
+from_tflite("ARG_MIN")(lambda b, x, axis: b.op("ArgMin", x, axis=symbolic.axis_of(axis.ints()[0], x.rank)))
 from_tflite("TOPK_V2")(lambda b, x, k: b.ops("TopK", x, b.vector([b.length(k)])))
 
 
 @from_tflite("CUMSUM")
 @from_onnx("CumSum")
 def cumsum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return b.op("CumSum", x, axis=dims.axis_of(axis.ints()[0], x.rank), exclusive=int(exclusive), reverse=int(reverse))
+    return b.op(
+        "CumSum", x, axis=symbolic.axis_of(axis.ints()[0], x.rank), exclusive=int(exclusive), reverse=int(reverse)
+    )
 
 
-@from_onnx(*core.REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+@from_onnx(*op_defs.REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def upgrade_reduce(
     b: Upgrader,
     x: Tensor,
@@ -44,7 +46,7 @@ def upgrade_reduce(
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
     axes = axes if given is None else given.ints()
-    axes = dims.axes_of(axes or (() if noop_with_empty_axes else range(x.rank)), x.rank)
+    axes = symbolic.axes_of(axes or (() if noop_with_empty_axes else range(x.rank)), x.rank)
     kind = b.source.op.removeprefix("Reduce")
     if any(x.shape[axis] == 0 for axis in axes):
         return _of_nothing(b, kind, x, axes, bool(keepdims))
@@ -75,7 +77,7 @@ def _of_nothing(b: Builder, kind: str, x: Tensor, axes: tuple[int, ...], keepdim
 
 @from_onnx("ArgMax", "ArgMin")
 def upgrade_arg(b: Upgrader, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    axis = dims.axis_of(axis, x.rank)
+    axis = symbolic.axis_of(axis, x.rank)
     found = b.op(b.source.op, b.flip(x, axis) if select_last_index else x, axis=axis)
     found = b.sub(b.scalar(b.dim(x, axis) - 1), found) if select_last_index else found
     return b.unsqueeze(found, axis) if keepdims else found
@@ -97,14 +99,14 @@ def upgrade_top_k(
         top = np.iinfo(x.dtype).max if x.dtype.kind == "u" else -1
         return x if largest else b.op("Neg", x) if x.dtype.kind == "f" else b.sub(top, x)
 
-    axis = dims.axis_of(axis, x.rank)
+    axis = symbolic.axis_of(axis, x.rank)
     values, indices = b.ops(
         "TopK", b.move_axis(mirrored(x), axis, -1), b.vector([k if count is None else b.length(count)])
     )
     return [mirrored(b.move_axis(values, -1, axis)), b.move_axis(indices, -1, axis)]
 
 
-@to_tflite(*core.REDUCTIONS)
+@to_tflite(*op_defs.REDUCTIONS)
 def lower_reduce(b: Lowering, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     kind = b.current.op.removeprefix("Reduce")
     if x.rank > _REDUCE_RANK:
@@ -142,7 +144,7 @@ to_onnx("ArgMax", "ArgMin")(lambda b, x, axis: b.emit(b.current.op, x, axis=axis
 to_onnx("CumSum")(lambda b, x, axis, **attrs: b.emit("CumSum", x, Tensor.constant(axis, INT64), **attrs))
 
 
-@to_onnx(*core.REDUCTIONS)
+@to_onnx(*op_defs.REDUCTIONS)
 def export_reduce(b: Exporter, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     op = b.current.op
     if op == "ReduceMean" and x.rank == 4 and axes == (2, 3) and x.dtype == FLOAT and keepdims:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Builder, Length, product
-from padconv.converters.export import Exporter
-from padconv.converters.forms import merge_axes, on_one_grid, regrid, runs
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ops.common.forms import merge_axes, on_one_grid, regrid, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
-from padconv.formats.onnx_types import dtype_of
+from padconv.formats.onnx.types import dtype_of
 from padconv.schemas import limits
 from padconv.schemas.graph import INT32, INT64, Array, Tensor
 
@@ -23,7 +23,7 @@ _TRANSPOSE_RANK, _CONCAT_RANK, _HIGHEST_RANK = 5, 6, 8
 from_tflite("SHAPE")(lambda b, x: b.op("Shape", x))
 from_tflite("RANK")(lambda b, x: Tensor.constant(x.rank, INT32))
 from_tflite("EXPAND_DIMS")(lambda b, x, axis: b.unsqueeze(x, axis.ints()[0]))
-from_tflite("TRANSPOSE")(lambda b, x, perm: b.transpose(x, [dims.axis_of(axis, x.rank) for axis in perm.ints()]))
+from_tflite("TRANSPOSE")(lambda b, x, perm: b.transpose(x, [symbolic.axis_of(axis, x.rank) for axis in perm.ints()]))
 from_tflite("PACK")(lambda b, *parts, axis=0: b.stack(parts, axis))
 from_tflite("CONCATENATION")(lambda b, *parts, axis=0: b.concat(parts, axis) if parts[0].rank else b.stack(parts, 0))
 from_tflite("TILE")(lambda b, x, repeats: b.op("Tile", x, b.cast(repeats, INT64)))
@@ -47,8 +47,8 @@ def lift_reshape(b: Lifter, x: Tensor, shape: Tensor | None = None, *, new_shape
 
 @from_tflite("BROADCAST_ARGS")
 def lift_broadcast_args(b: Lifter, *shapes: Tensor) -> Tensor:
-    rank = max(dims.fixed(shape.shape[0]) for shape in shapes)
-    first, second = (b.concat([b.full([rank - dims.fixed(s.shape[0])], 1, s.dtype), s], 0) for s in shapes)
+    rank = max(symbolic.fixed(shape.shape[0]) for shape in shapes)
+    first, second = (b.concat([b.full([rank - symbolic.fixed(s.shape[0])], 1, s.dtype), s], 0) for s in shapes)
     return b.where(b.op("Equal", first, 1), second, first)
 
 
@@ -58,7 +58,7 @@ def squeeze(
     b: Builder, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = (), squeeze_dims: Sequence[int] = ()
 ) -> Tensor:
     named = [*axes, *squeeze_dims] if given is None else given.ints()
-    return b.squeeze(x, *(named or (axis for axis, n in enumerate(dims.fixed_shape(x.shape)) if n == 1)))
+    return b.squeeze(x, *(named or (axis for axis, n in enumerate(symbolic.fixed_shape(x.shape)) if n == 1)))
 
 
 from_onnx("Unsqueeze")(lambda b, x, given=None, *, axes=(): b.unsqueeze(x, *(axes if given is None else given.ints())))
@@ -66,7 +66,7 @@ from_onnx("Transpose")(lambda b, x, *, perm=None: b.transpose(x, range(x.rank)[:
 from_onnx("Concat")(lambda b, *parts, axis=1: b.concat(parts, axis))
 from_onnx("Expand")(lambda b, x, shape: b.expand(x, shape))
 from_onnx("Tile")(lambda b, x, repeats: b.op("Tile", x, repeats))
-from_onnx("Shape")(lambda b, x, *, start=0, end=dims.END: b.slice(b.op("Shape", x), 0, start, end))
+from_onnx("Shape")(lambda b, x, *, start=0, end=symbolic.END: b.slice(b.op("Shape", x), 0, start, end))
 from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
 
 
@@ -87,12 +87,12 @@ def upgrade_reshape(
 ) -> Tensor:
     """Unless `allowzero` is set, a 0 copies the input's length."""
     target = Tensor.constant(shape, INT64) if given is None else given
-    items = dims.items_of(target)[: x.rank]
+    items = symbolic.items_of(target)[: x.rank]
     if not allowzero and 0 in items:
         target = b.vector([b.dim(x, axis) if n == 0 else n for axis, n in enumerate(b.lengths(target))])
     if not allowzero and None in items:
-        own = b.vector([*b.sizes(x), *[0] * limits.RANK][: len(dims.items_of(target))])
-        known, target = dims.items_of(target), b.where(b.op("Equal", target, 0), own, target)
+        own = b.vector([*b.sizes(x), *[0] * limits.RANK][: len(symbolic.items_of(target))])
+        known, target = symbolic.items_of(target), b.where(b.op("Equal", target, 0), own, target)
         target.items = known
     return b.op("Reshape", x, target)
 
@@ -133,16 +133,16 @@ def lower_range(b: Lowering, start: Tensor, limit: Tensor, step: Tensor) -> list
     """RANGE fails, rather than giving nothing, where the step leads away from the limit."""
     if step.data is None:
         limit = b.where(b.op("Less", step, 0), b.op("Min", limit, start), b.op("Max", limit, start))
-    elif not (step.scalar() > 0 and start.scalar() == 0 and dims.is_length(dims.items_of(limit)[0])):
+    elif not (step.scalar() > 0 and start.scalar() == 0 and symbolic.is_length(symbolic.items_of(limit)[0])):
         limit = b.op("Max" if step.scalar() > 0 else "Min", limit, start)
     return b.emit("RANGE", start, limit, step)
 
 
-@to_tflite(*core.RESHAPES)
+@to_tflite(*op_defs.RESHAPES)
 def lower_reshape(
     b: Lowering, x: Tensor, shape: Tensor | None = None, *, axes: tuple[int, ...] = ()
 ) -> Tensor | list[Tensor]:
-    x, plain = regrid(b, x), dims.constant_shape(b.out.shape)
+    x, plain = regrid(b, x), symbolic.constant_shape(b.out.shape)
     if plain is not None or shape is not None:
         return b.emit("RESHAPE", x, b.int32(shape if plain is None and shape else plain or ()))
     if b.current.op == "Squeeze":
@@ -155,7 +155,7 @@ def lower_reshape(
 @to_tflite("Transpose")
 def lower_transpose(b: Lowering, x: Tensor, *, perm: tuple[int, ...]) -> Tensor | list[Tensor]:
     x = regrid(b, x)
-    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not dims.open_count(x.shape)):
+    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not symbolic.open_count(x.shape)):
         # Axes that stay neighbours move as one.
         moved = [[perm[i] for i in run] for run in runs([axis - i for i, axis in enumerate(perm)])]
         groups = sorted(moved)
@@ -182,9 +182,9 @@ def lower_concat(b: Lowering, *parts: Tensor, axis: int) -> Tensor | list[Tensor
 def lower_expand(b: Lowering, x: Tensor, shape: Tensor) -> list[Tensor]:
     """ONNX broadcasts both ways: a 1 in `shape` keeps the input's length."""
     x, rank = regrid(b, x), b.out.rank
-    if x.rank == 0 and x.quant is None and dims.open_count(b.out.shape):
+    if x.rank == 0 and x.quant is None and symbolic.open_count(b.out.shape):
         return b.emit("FILL", b.int32(shape), x)
-    own, asked = [1] * (rank - x.rank) + b.sizes(x), [1] * (rank - len(dims.items_of(shape))) + b.lengths(shape)
+    own, asked = [1] * (rank - x.rank) + b.sizes(x), [1] * (rank - len(symbolic.items_of(shape))) + b.lengths(shape)
     sizes: list[Length] = []
     for n, have, want in zip(b.out.shape, own, asked):
         if isinstance(n, int) or have == 1 or want == 1:
@@ -194,14 +194,14 @@ def lower_expand(b: Lowering, x: Tensor, shape: Tensor) -> list[Tensor]:
     return b.emit("BROADCAST_TO", x, b.int32(sizes))
 
 
-INTEGER_KERNELS.update(dict.fromkeys(core.MOVES - {"Pad"}, on_one_grid))
+INTEGER_KERNELS.update(dict.fromkeys(op_defs.MOVES - {"Pad"}, on_one_grid))
 
 to_onnx("Squeeze", "Unsqueeze")(lambda b, x, axes: b.emit(b.current.op, x, b.vector(axes)))
 
 
 @to_onnx("Reshape")
 def export_reshape(b: Exporter, x: Tensor, shape: Tensor) -> list[Tensor]:
-    items = dims.items_of(shape)
+    items = symbolic.items_of(shape)
     if 0 in items:
         b.need(14, "a shape with a length of zero")
     literal = b.opset >= 14 and -1 not in items and (0 in items or shape.data is None) and None not in items

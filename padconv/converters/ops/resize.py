@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Builder, Length, Size
-from padconv.converters.export import Exporter
-from padconv.converters.forms import on_bytes, on_one_grid, regrid
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ops.common.forms import on_bytes, on_one_grid, regrid
+from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, INT64, Node, Tensor
 
@@ -91,7 +91,9 @@ def _fixed_axis(n: int, size: int) -> _Axis:
 def _reads_alike(b: Builder, axes: Sequence[_Axis], onnx: tuple[str, str], tflite: str) -> bool:
     """Whether the nearest-neighbour rules of both formats read the same cells."""
     for axis in axes:
-        n, size = (n if isinstance(n, int) else dims.as_dim(dims.items_of(n.tensor)[0]) for n in (axis.n, axis.size))
+        n, size = (
+            n if isinstance(n, int) else symbolic.as_dim(symbolic.items_of(n.tensor)[0]) for n in (axis.n, axis.size)
+        )
         probes = probe_sizes(n, size)
         if not probes:
             return False
@@ -123,7 +125,7 @@ def _axes(
     if sizes is not None:
         for axis, size in zip(named, b.lengths(sizes), strict=True):
             n = b.dim(x, axis)
-            same = size == n or (isinstance(size, Size) and dims.items_of(size.tensor)[0] is x.shape[axis])
+            same = size == n or (isinstance(size, Size) and symbolic.items_of(size.tensor)[0] is x.shape[axis])
             ratio = Tensor.constant(1, FLOAT) if same else b.div(b.scalar(size, FLOAT), b.scalar(n, FLOAT))
             found[axis] = _Axis(n, n if same else size, ratio, True)
         if policy == "stretch":
@@ -162,7 +164,7 @@ def upgrade_upsample(
 @from_onnx("Resize")
 def upgrade_resize(b: Upgrader, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
     stored = x
-    while stored.producer is not None and stored.op in core.SELECTIONS:
+    while stored.producer is not None and stored.op in op_defs.SELECTIONS:
         stored = stored.producer.inputs[0]
     if stored.producer is not None and stored.op == "Raw" and attrs.get("mode") == "linear":
         # ONNX Runtime's quantiser interpolates stored integers. Their real values give that to within a step.
@@ -189,7 +191,7 @@ def _resize(
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:
-    coords, named = coordinate_transformation_mode, [dims.axis_of(axis, x.rank) for axis in axes or range(x.rank)]
+    coords, named = coordinate_transformation_mode, [symbolic.axis_of(axis, x.rank) for axis in axes or range(x.rank)]
     if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and x.dtype.kind != "f"):
         raise UnsupportedError(f"mode '{mode}' on {x.dtype} is not supported")
     every = _axes(b, x, named, scales, sizes if sizes is not None and sizes.size else None, keep_aspect_ratio_policy)
@@ -237,8 +239,8 @@ def _as_image(
     if x.rank == 3:
         return b.squeeze(b.op("Resize", b.unsqueeze(x, 2), b.vector([1, changed[2].size]), mode=mode, coords=rule), 2)
     size = b.vector([changed[a].size if a in changed else b.dim(x, a) for a in (first, first + 1)])
-    order = core.channels_first(4) if first == 1 else (0, 1, 2, 3)
-    return b.transpose(b.op("Resize", b.transpose(x, order), size, mode=mode, coords=rule), core.inverse(order))
+    order = op_defs.channels_first(4) if first == 1 else (0, 1, 2, 3)
+    return b.transpose(b.op("Resize", b.transpose(x, order), size, mode=mode, coords=rule), op_defs.inverse(order))
 
 
 @to_tflite("Resize")
@@ -266,7 +268,7 @@ INTEGER_KERNELS["Resize"] = _has_integer_kernel
 def export_resize(b: Exporter, x: Tensor, size: Tensor, *, mode: str, coords: str) -> Tensor | list[Tensor]:
     sizes = b.lengths(size)
     attrs: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coords}
-    factors = [dims.factor_between(n, item) for n, item in zip(x.shape[2:], dims.items_of(size))]
+    factors = [symbolic.factor_between(n, item) for n, item in zip(x.shape[2:], symbolic.items_of(size))]
     if mode == "nearest":
         axes = [
             _Axis(b.dim(x, a), n, b.div(b.scalar(n, FLOAT), b.scalar(b.dim(x, a), FLOAT)), True)

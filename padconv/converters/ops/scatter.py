@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length, product
-from padconv.converters.export import Exporter
-from padconv.converters.forms import from_start, linear_indices, merge_axes
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.onnx import Exporter
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ops.common.forms import from_start, linear_indices, merge_axes
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, INT32, INT64, Tensor
 from padconv.schemas.window import at_least
@@ -63,7 +63,7 @@ def lift_dynamic_update_slice(b: Lifter, x: Tensor, update: Tensor, starts: Tens
 def upgrade_scatter_nd(b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     if reduction not in ("none", *_COMBINE):
         raise UnsupportedError(f"reduction '{reduction}' is not supported")
-    rows = from_start(b, b.cast(indices, INT64), b.vector(b.sizes(x)[: dims.fixed(indices.shape[-1])]))
+    rows = from_start(b, b.cast(indices, INT64), b.vector(b.sizes(x)[: symbolic.fixed(indices.shape[-1])]))
     return b.op("ScatterND", x, rows, updates, reduction=reduction)
 
 
@@ -79,7 +79,7 @@ def upgrade_scatter_elements(
 
 def _as_rows(b: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A scatter into a matrix: that matrix, the number of each row that is written, and those rows."""
-    sizes, depth = b.sizes(x), dims.fixed(indices.shape[-1])
+    sizes, depth = b.sizes(x), symbolic.fixed(indices.shape[-1])
     strides = b.vector([product(sizes[axis + 1 : depth]) for axis in range(depth)])
     rows = b.reshape(b.reduce("Sum", b.mul(indices, strides), [-1], False), [-1])
     table = merge_axes(b, x, [range(depth), range(depth, x.rank)])

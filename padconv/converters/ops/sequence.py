@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from padconv.converters import dims
-from padconv.converters.builder import Length
-from padconv.converters.forms import few
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Length
+from padconv.converters.ops.common.forms import few
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT64, OPAQUE, Node, Tensor
 
@@ -62,10 +62,10 @@ def upgrade_concat(b: Upgrader, sequence: Tensor, *, axis: int, new_axis: int = 
 @from_onnx("SplitToSequence")
 def upgrade_split(b: Upgrader, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
     """`split` holds each part's length, or as a scalar that of all but the last."""
-    axis = dims.axis_of(axis, x.rank)
+    axis = symbolic.axis_of(axis, x.rank)
     if split is not None and split.rank:
         return _sequence(*b.split(x, axis, b.lengths(split)))
-    n, size = dims.fixed(x.shape[axis]), 1 if split is None else split.ints()[0]
+    n, size = symbolic.fixed(x.shape[axis]), 1 if split is None else split.ints()[0]
     if size < 1:
         raise InvalidInputError(f"it cannot split into parts of {size}")
     sizes: list[Length] = [min(size, n - i * size) for i in range(few(-(-n // size), "parts"))]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder
-from padconv.converters.lift import Lifter
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx, from_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import Tensor
@@ -19,7 +19,7 @@ def _transform(
     b: Builder, real: Tensor, imaginary: Tensor | None, axis: int, length: int, bins: int, inverse: bool = False
 ) -> list[Tensor]:
     """The first `bins` frequencies along an axis that is cut, or padded with zeros, to `length`."""
-    used = min(dims.fixed(real.shape[axis]), length)
+    used = min(symbolic.fixed(real.shape[axis]), length)
     if used * bins > limits.BUILT_ELEMENTS or b.context.built_bytes > limits.BUILT_BYTES:
         raise UnsupportedError(f"a transform of length {length} is over the limit for built constants")
     b.context.built_bytes += 8 * used * bins
@@ -49,7 +49,7 @@ from_tflite("COMPLEX_ABS")(lambda b, x: b.op("Sqrt", b.add(*(b.mul(part, part) f
 
 
 def _parts(b: Builder, x: Tensor) -> tuple[Tensor, Tensor | None]:
-    return b.gather(x, 0, -1), b.gather(x, 1, -1) if dims.fixed(x.shape[-1]) == 2 else None
+    return b.gather(x, 0, -1), b.gather(x, 1, -1) if symbolic.fixed(x.shape[-1]) == 2 else None
 
 
 @from_onnx("DFT")
@@ -65,8 +65,8 @@ def upgrade_dft(
 ) -> Tensor:
     if inverse and onesided:
         raise UnsupportedError("its one-sided inverse is not supported")
-    axis = dims.axis_of(along.ints()[0] if along else -2 if b.opset >= 20 else axis, x.rank)
-    size = length.ints()[0] if length else dims.fixed(x.shape[axis])
+    axis = symbolic.axis_of(along.ints()[0] if along else -2 if b.opset >= 20 else axis, x.rank)
+    size = length.ints()[0] if length else symbolic.fixed(x.shape[axis])
     return b.stack(_transform(b, *_parts(b, x), axis, size, size // 2 + 1 if onesided else size, bool(inverse)), -1)
 
 
@@ -81,7 +81,7 @@ def upgrade_stft(
     onesided: int = 1,
 ) -> Tensor:
     x, hop = b.unsqueeze(x, 2) if x.rank == 2 else x, step.ints()[0]
-    size = length.ints()[0] if length else dims.fixed((window or x).shape[0 if window else 1])
+    size = length.ints()[0] if length else symbolic.fixed((window or x).shape[0 if window else 1])
     starts = b.mul(b.arange(0, (b.dim(x, 1) - size) // hop + 1), hop)
     frames = b.gather(x, b.add(b.unsqueeze(starts, 1), b.arange(0, size)), 1)
     frames = frames if window is None else b.mul(frames, b.unsqueeze(window, 1))

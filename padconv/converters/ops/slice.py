@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Builder, Length, Size
-from padconv.converters.forms import merge_axes, regrid, runs
-from padconv.converters.lift import Lifter
-from padconv.converters.lower import Lowering
+from padconv.converters.backends.tflite import Lowering
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ops.common.forms import merge_axes, regrid, runs
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, INT64, Open, Tensor
 from padconv.schemas.window import at_least
@@ -21,7 +21,7 @@ _FAR = 2**31 - 1  # a bound from here on means the end of the axis
 
 
 def _sliced(b: Builder, x: Tensor, cuts: dict[int, tuple[Length, Length, int]]) -> Tensor:
-    cuts = {axis: cut for axis, cut in sorted(cuts.items()) if cut not in ((0, dims.END, 1), (0, x.shape[axis], 1))}
+    cuts = {axis: cut for axis, cut in sorted(cuts.items()) if cut not in ((0, symbolic.END, 1), (0, x.shape[axis], 1))}
     if not cuts:
         return x
     starts, ends, steps = zip(*cuts.values())
@@ -53,9 +53,9 @@ def _position(b: Builder, start: Length, n: Length, step: int) -> Length:
 def lift_slice(b: Lifter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     cuts: dict[int, tuple[Length, Length, int]] = {}
     for axis, start, count in zip(range(x.rank), b.lengths(begin), b.lengths(size), strict=True):
-        end = dims.END if count == -1 else start + count
-        if isinstance(count, Size) and dims.items_of(count.tensor)[0] is None:
-            end = _if_below(b, count, 0, dims.END, end)
+        end = symbolic.END if count == -1 else start + count
+        if isinstance(count, Size) and symbolic.items_of(count.tensor)[0] is None:
+            end = _if_below(b, count, 0, symbolic.END, end)
         cuts[axis] = start, end, 1
     return _sliced(b, x, cuts)
 
@@ -91,11 +91,11 @@ def lift_strided_slice(
         start = (0 if step > 0 else -1) if begin_mask >> i & 1 else start
         if shrink_axis_mask >> i & 1:
             start = start % b.dim(x, axis) if isinstance(start, Size) else start
-            cuts[axis] = start, dims.END if start == -1 else start + 1, 1
+            cuts[axis] = start, symbolic.END if start == -1 else start + 1, 1
             dropped.append(axis)
         else:
             if end_mask >> i & 1:
-                stop = dims.END if step > 0 else -dims.END
+                stop = symbolic.END if step > 0 else -symbolic.END
             elif offset:
                 stop = stop + _position(b, start, b.dim(x, axis), step)
             if _may_precede(start, step):  # TFLite then takes nothing, where ONNX would take the first element
@@ -131,7 +131,7 @@ def lift_split_v(b: Lifter, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tens
 def lift_reverse_sequence(b: Lifter, x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
     order = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
     y = b.op("ReverseSequence", b.transpose(x, order), b.cast(lengths, INT64), time_axis=0, batch_axis=1)
-    return b.transpose(y, core.inverse(order))
+    return b.transpose(y, op_defs.inverse(order))
 
 
 from_onnx("ReverseSequence")(
@@ -158,8 +158,12 @@ def upgrade_slice(
     for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps, strict=True):
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             raise UnsupportedError("a backward slice up to INT_MAX differs between the standard and runtimes")
-        start, end = (min(max(n, -dims.END), dims.END) if isinstance(n, int) else n for n in (start, end))
-        cuts[dims.axis_of(axis, x.rank)] = start, dims.END if isinstance(end, int) and end >= _FAR else end, step
+        start, end = (min(max(n, -symbolic.END), symbolic.END) if isinstance(n, int) else n for n in (start, end))
+        cuts[symbolic.axis_of(axis, x.rank)] = (
+            start,
+            symbolic.END if isinstance(end, int) and end >= _FAR else end,
+            step,
+        )
     return _sliced(b, x, cuts)
 
 
@@ -195,8 +199,8 @@ def lower_slice(
     for axis, start, stop, step in zip(axes, _bounds(b, starts), _bounds(b, ends), steps):
         n = x.shape[axis]
         if isinstance(n, int) and isinstance(start, int) and isinstance(stop, int):
-            taken = dims.sliced(n, start, stop, step)
-            start, stop = taken.start, taken.stop if taken.stop >= 0 else -dims.END
+            taken = symbolic.sliced(n, start, stop, step)
+            start, stop = taken.start, taken.stop if taken.stop >= 0 else -symbolic.END
         elif isinstance(start, int):
             start = min(max(start, -_FAR), _FAR)
         if _may_precede(start, step):  # ONNX then starts at the first element
@@ -213,7 +217,7 @@ def lower_slice(
 def _bounds(b: Lowering, vector: Tensor) -> list[Length]:
     """Slice bounds may be far outside int32, and then mean the axis's end."""
     if vector.data is None and vector not in b.narrow:
-        known = dims.items_of(vector)
+        known = symbolic.items_of(vector)
         clamped = b.lengths(b.widened(b.cast(b.clip(vector, -_FAR, _FAR), INT32)))
         return [n if isinstance(n, int) else size for n, size in zip(known, clamped)]
     return b.lengths(vector)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from padconv.converters import dims
-from padconv.converters.lift import Lifter, variable_key
+from padconv.converters.frontends.tflite import Lifter, variable_key
+from padconv.converters.ir import symbolic
 from padconv.converters.registry import from_tflite
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import Graph, Shape, Tensor
@@ -28,7 +28,7 @@ def _current(b: Lifter, key: str, shape: Shape, declared: Tensor) -> Tensor:
         return b.variables[key]
     if b.depth:
         raise UnsupportedError("a variable that changes is first used inside IF or WHILE")
-    start = b.requantize(b.variables.get(key) or b.full(dims.fixed_shape(shape), 0, declared.dtype), declared.quant)
+    start = b.requantize(b.variables.get(key) or b.full(symbolic.fixed_shape(shape), 0, declared.dtype), declared.quant)
     if start.data is None:
         raise UnsupportedError(f"variable '{key}' does not start from a constant")
     tensor = Tensor(start.dtype, start.shape, f"{key}:in", quant=start.quant)

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from padconv.converters import dims
-from padconv.converters.builder import Builder, Length, product
+from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.conv import known_attributes
 from padconv.converters.registry import from_onnx
-from padconv.converters.upgrade import Upgrader
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import INT64, Tensor
 from padconv.schemas.window import WindowPadding
@@ -55,7 +55,7 @@ def upgrade_max_unpool(b: Upgrader, x: Tensor, places: Tensor, shape: Tensor | N
     known_attributes(attrs)
     window, (batch, channels, *sizes) = WindowPadding.from_onnx(attrs["kernel_shape"], attrs), b.sizes(x)
     grown = [window.full_size(axis, n) - sum(window.pads[axis]) for axis, n in enumerate(sizes)]
-    if shape is not None and dims.items_of(shape) != dims.items_of(b.vector([batch, channels, *grown])):
+    if shape is not None and symbolic.items_of(shape) != symbolic.items_of(b.vector([batch, channels, *grown])):
         raise UnsupportedError("the standard and runtimes disagree on what its indices mean with a larger output_shape")
     return _scattered(b, x, places, [batch, channels, *grown], "none")
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from padconv.converters import core
+from padconv.converters.ir import op_defs
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid
 from padconv.schemas.graph import ABSENT, FLOAT, Graph, Node, Tensor
 
-_ROUNDING = core.SPATIAL | core.MOVES | core.REDUCTIONS | core.ELEMENTWISE - core.CONVERSIONS
-_ROUNDING |= core.names("Gemm MatMul Softmax LogSoftmax")
+_ROUNDING = op_defs.SPATIAL | op_defs.MOVES | op_defs.REDUCTIONS | op_defs.ELEMENTWISE - op_defs.CONVERSIONS
+_ROUNDING |= op_defs.names("Gemm MatMul Softmax LogSoftmax")
 
 
 def _requantize(b: Rewriter, node: Node) -> Tensor | None:
@@ -35,8 +35,8 @@ def _requantize(b: Rewriter, node: Node) -> Tensor | None:
         tensor = pending.pop()
         tensor.quant = grid
         assert tensor.producer is not None
-        if tensor.op in core.SELECTIONS and len(tensor.producer.outputs) == 1:
-            pending += [t for t in core.data_inputs(tensor.producer) if _may_take_grid(b, t)]
+        if tensor.op in op_defs.SELECTIONS and len(tensor.producer.outputs) == 1:
+            pending += [t for t in op_defs.data_inputs(tensor.producer) if _may_take_grid(b, t)]
     return x
 
 
@@ -46,7 +46,7 @@ def _may_take_grid(b: Rewriter, x: Tensor) -> bool:
 
 def _round_before_moving(b: Rewriter, node: Node) -> Tensor | None:
     """A move from floats onto a grid would hide a layout from the other passes, and copy four times the bytes."""
-    grid, positions = node.output.quant, core.data_positions(node)
+    grid, positions = node.output.quant, op_defs.data_positions(node)
     floats = [i for i in positions if node.inputs[i].quant is None]
     if grid is None or not floats:
         return None
@@ -56,7 +56,7 @@ def _round_before_moving(b: Rewriter, node: Node) -> Tensor | None:
 def _selects(node: Node) -> bool:
     if node.op == "Pad":
         return node.input(2) is ABSENT
-    return node.op in core.MOVES or node.op in ("MaxPool", "Max", "Min") or node.attrs.get("mode") == "nearest"
+    return node.op in op_defs.MOVES or node.op in ("MaxPool", "Max", "Min") or node.attrs.get("mode") == "nearest"
 
 
 def _real(b: Rewriter, node: Node) -> Tensor | None:
@@ -72,7 +72,7 @@ def _real(b: Rewriter, node: Node) -> Tensor | None:
     y = b.op("Real", x, quant=grid)
     for maker, index in reversed(chain):
         inputs, changes = list(maker.inputs), {}
-        for i in core.data_positions(maker):
+        for i in op_defs.data_positions(maker):
             inputs[i] = y if inputs[i] is maker.inputs[0] else b.op("Real", inputs[i], quant=grid)
         if maker.op == "Pad" and (spec := maker.attrs["spec"]).mode == "constant":
             changes["spec"] = replace(spec, fill=float(grid.real(np.array(spec.fill, grid.dtype))))

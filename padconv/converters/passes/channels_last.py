@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padconv.converters import core
+from padconv.converters.ir import op_defs
 from padconv.converters.passes.rewriter import Rewriter, Rule
 from padconv.schemas.graph import Node, Tensor
 
@@ -11,8 +11,8 @@ def _spatial(b: Rewriter, node: Node) -> Tensor | None:
     if node.attrs.get("last"):
         return None
     x = node.inputs[0]
-    [y] = b.copy(node, b.transpose(x, core.channels_last(x.rank)), last=True, grid=node.output.quant)
-    return b.transpose(y, core.channels_first(x.rank))
+    [y] = b.copy(node, b.transpose(x, op_defs.channels_last(x.rank)), last=True, grid=node.output.quant)
+    return b.transpose(y, op_defs.channels_first(x.rank))
 
 
 def _softmax(b: Rewriter, node: Node) -> Tensor | None:
@@ -22,4 +22,4 @@ def _softmax(b: Rewriter, node: Node) -> Tensor | None:
     return b.move_axis(b.copy(node, b.move_axis(x, axis, -1), axis=x.rank - 1, grid=node.output.quant)[0], -1, axis)
 
 
-RULES: dict[str, Rule] = {" ".join(sorted(core.SPATIAL)): _spatial, "Softmax LogSoftmax": _softmax}
+RULES: dict[str, Rule] = {" ".join(sorted(op_defs.SPATIAL)): _spatial, "Softmax LogSoftmax": _softmax}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from padconv.converters import core
-from padconv.converters.builder import Builder, Context
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Builder, Context
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
 
 # Their results stay within their grids' range anyway.
-_BOUNDED = core.MOVES | core.names("MaxPool AveragePool Resize Sigmoid Tanh Softmax")
+_BOUNDED = op_defs.MOVES | op_defs.names("MaxPool AveragePool Resize Sigmoid Tanh Softmax")
 
 
 def dequantize(graph: Graph, context: Context) -> None:

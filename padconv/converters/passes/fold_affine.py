@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters import dims
+from padconv.converters.ir import symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import ABSENT, FLOAT, Array, Node, Tensor
 from padconv.schemas.quantization import Quantization
@@ -41,7 +41,7 @@ def _bias(layer: Node) -> Array | None:
     weights, bias = layer.inputs[1], layer.input(2)
     if weights.data is None or weights.dtype != FLOAT or (bias is not ABSENT and bias.data is None):
         return None
-    return np.zeros(dims.fixed(layer.output.shape[_channel_axis(layer)]), FLOAT) if bias is ABSENT else bias.value
+    return np.zeros(symbolic.fixed(layer.output.shape[_channel_axis(layer)]), FLOAT) if bias is ABSENT else bias.value
 
 
 def _may_scale(b: Rewriter, weights: Tensor) -> bool:
@@ -88,7 +88,7 @@ def _after(b: Rewriter, node: Node) -> Tensor | None:
 def _for_each_weight(layer: Node, values: Array) -> Array:
     """One value for each input channel, laid out as the weights' first two axes."""
     groups = layer.attrs.get("group", 1)
-    return np.repeat(values.reshape(groups, -1), dims.fixed(layer.inputs[1].shape[0]) // groups, axis=0)
+    return np.repeat(values.reshape(groups, -1), symbolic.fixed(layer.inputs[1].shape[0]) // groups, axis=0)
 
 
 def _before(b: Rewriter, layer: Node) -> Tensor | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters import dims
+from padconv.converters.ir import symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import FLOAT, Array, Node, Tensor
 
@@ -35,7 +35,7 @@ def _deviation(y: Tensor, op: str) -> tuple[Tensor, float] | None:
 
 def _per_feature(value: Array, x: Tensor) -> Array | None:
     fits = value.ndim <= x.rank and value.size in (1, x.shape[-1]) and value.shape[-1:] in ((), (value.size,))
-    return np.broadcast_to(value.reshape(-1), dims.fixed(x.shape[-1])) if fits else None
+    return np.broadcast_to(value.reshape(-1), symbolic.fixed(x.shape[-1])) if fits else None
 
 
 def _layer_norm(b: Rewriter, node: Node) -> Tensor | None:
@@ -43,7 +43,7 @@ def _layer_norm(b: Rewriter, node: Node) -> Tensor | None:
     for centred, factor in (node.inputs, node.inputs[::-1])[: 1 + (node.op == "Mul")]:
         found = _deviation(factor, "Rsqrt" if node.op == "Mul" else "Sqrt")
         if found and _centred(centred) is found[0] and not node.output.quant:
-            ones = np.ones(dims.fixed(found[0].shape[-1]), FLOAT)
+            ones = np.ones(symbolic.fixed(found[0].shape[-1]), FLOAT)
             return b.op("LayerNormalization", found[0], ones, axis=-1, epsilon=found[1])
     return None
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from padconv.converters import dims, registry
-from padconv.converters.builder import Builder, Context, Value
-from padconv.converters.translator import adopt_name
+from padconv.converters import registry
+from padconv.converters.frontends.base import adopt_name
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Context, Value
 from padconv.schemas.graph import Array, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -90,7 +91,7 @@ class Rewriter(Builder):
                 replaced[old] = new
                 self.uses[new] += self.uses.pop(old, 0)
                 adopt_name(new, old.name)
-                if new.producer is not None and dims.open_count(new.shape) >= dims.open_count(old.shape):
+                if new.producer is not None and symbolic.open_count(new.shape) >= symbolic.open_count(old.shape):
                     new.shape = old.shape  # later nodes know its open lengths by these names
             self._release(node)
         graph.nodes, graph.outputs, self.nodes = self.nodes, [replaced.get(t, t) for t in graph.outputs], outer

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from padconv.converters.builder import Context
+from padconv.converters.ir.builder import Context
 from padconv.converters.passes import (
     absorb_quantization,
     channels_last,
-    cheaper,
     clips,
     fold_affine,
     fuse_padding,
+    fuse_patterns,
     layer_norm,
-    recognise,
     simplify,
     sink_squeezes,
+    xnnpack,
 )
 from padconv.converters.passes.deduplicate import deduplicate
 from padconv.converters.passes.rewriter import Rule, prune, rewrite
@@ -40,7 +40,7 @@ def _tidy(graph: Graph, context: Context) -> None:
     deduplicate(graph)
     sink_transposes(graph, context)
     context.progress("optimising", 0.3)
-    rewrite(graph, context, *_LOCAL, recognise.RULES, sink_squeezes.RULES)
+    rewrite(graph, context, *_LOCAL, fuse_patterns.RULES, sink_squeezes.RULES)
     rewrite(graph, context, *_LOCAL, fuse_padding.RULES, fold_affine.RULES)
     context.progress("optimising", 0.6)
 
@@ -61,4 +61,4 @@ def for_tflite(graph: Graph, context: Context) -> None:
     _tidy(graph, context)
     rewrite(graph, context, channels_last.RULES, {"Transpose": simplify.RULES["Transpose"]})
     sink_transposes(graph, context)
-    _finish(graph, context, simplify.TFLITE_RULES, cheaper.RULES)
+    _finish(graph, context, simplify.TFLITE_RULES, xnnpack.RULES)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters import core, dims
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, with_constant
 from padconv.schemas.graph import DType, Node, Tensor
 
@@ -41,19 +41,19 @@ def _reshapes(b: Rewriter, node: Node) -> Tensor | None:
     x, y = node.inputs[0], node.output
     while (earlier := x.producer) is not None and keeps_grid(earlier):
         trivial = earlier.op == "Transpose" and moves_no_data(earlier.inputs[0], earlier.attrs["perm"])
-        if earlier.op not in core.RESHAPES and not trivial:
+        if earlier.op not in op_defs.RESHAPES and not trivial:
             break
         x = earlier.inputs[0]
     if x.quant != y.quant or x.shape == y.shape:
         return x if x.quant == y.quant else None
-    computed, target = node.op == "Reshape" and node.inputs[1].data is None, dims.constant_shape(y.shape)
+    computed, target = node.op == "Reshape" and node.inputs[1].data is None, symbolic.constant_shape(y.shape)
     if target is not None and (computed or x is not node.inputs[0]):
         return b.reshape(x, target)
     return b.op("Reshape", x, node.inputs[1]) if computed and x is not node.inputs[0] else None
 
 
 def _transpose_as_reshape(b: Rewriter, node: Node) -> Tensor | None:
-    target = dims.constant_shape(node.output.shape)
+    target = symbolic.constant_shape(node.output.shape)
     if target is None or not keeps_grid(node) or not moves_no_data(node.inputs[0], node.attrs["perm"]):
         return None
     return b.reshape(node.inputs[0], target)
@@ -96,14 +96,14 @@ def _needless_expand(b: Rewriter, node: Node) -> Tensor | None:
     for index, tensor in enumerate(node.inputs):
         if tensor.producer is not None and tensor.op == "Expand" and keeps_grid(tensor.producer):
             inputs = [*node.inputs[:index], tensor.producer.inputs[0], *node.inputs[index + 1 :]]
-            if dims.broadcast(*(t.shape for t in inputs)) == node.output.shape:
+            if symbolic.broadcast(*(t.shape for t in inputs)) == node.output.shape:
                 return b.copy(node, *inputs, grid=node.output.quant)[0]
     return None
 
 
 def _mean_then_flatten(b: Rewriter, node: Node) -> Tensor | None:
     x, mean = node.inputs[0], node.inputs[0].producer
-    if mean is None or mean.op not in core.REDUCTIONS or b.uses[x] != 1:
+    if mean is None or mean.op not in op_defs.REDUCTIONS or b.uses[x] != 1:
         return None
     if not (mean.attrs["keepdims"] and keeps_grid(node)):
         return None
@@ -117,7 +117,7 @@ def _dense_between_reshapes(b: Rewriter, node: Node) -> Tensor | None:
     if dense is None or dense.op != "Gemm" or b.uses[dense.output] != 1 or not keeps_grid(node):
         return None
     flatten = dense.inputs[0].producer
-    if flatten is None or flatten.op not in core.RESHAPES or not keeps_grid(flatten):
+    if flatten is None or flatten.op not in op_defs.RESHAPES or not keeps_grid(flatten):
         return None
     x, (filters, depth) = flatten.inputs[0], dense.inputs[1].shape
     fits = x.rank > 1 and x.shape[-1] == depth and node.output.shape == (*x.shape[:-1], filters)

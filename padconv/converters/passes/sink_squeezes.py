@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from padconv.converters import core
+from padconv.converters.ir import op_defs
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid
 from padconv.schemas.graph import ABSENT, Node, Tensor
 from padconv.schemas.pad import with_pairs
@@ -41,10 +41,10 @@ def _below(b: Rewriter, node: Node) -> Tensor | None:
 
 def _from_window(x: Tensor) -> bool:
     for _ in range(8):
-        if x.op in core.SPATIAL or x.producer is None:
+        if x.op in op_defs.SPATIAL or x.producer is None:
             break
         x = next((t for t in x.producer.inputs if t.rank == 4 and t.data is None), ABSENT)
-    return x.op in core.SPATIAL
+    return x.op in op_defs.SPATIAL
 
 
-RULES: dict[str, Rule] = {" ".join(sorted(core.ELEMENTWISE | {"Pad", "Concat"})): _below}
+RULES: dict[str, Rule] = {" ".join(sorted(op_defs.ELEMENTWISE | {"Pad", "Concat"})): _below}

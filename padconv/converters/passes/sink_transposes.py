@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from padconv.converters import core, dims
-from padconv.converters.builder import Context
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Context
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY
 from padconv.converters.passes.simplify import moves_no_data
@@ -18,10 +18,10 @@ from padconv.converters.passes.transposed_reshape import Perm, reshape_order
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 from padconv.schemas.pad import permuted
 
-_ALONG_AN_AXIS = core.names("Concat Split CumSum")
-_LAST_AXIS_ONLY = core.names("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
-_PASSING = core.ELEMENTWISE | core.REDUCTIONS | core.RESHAPES | _ALONG_AN_AXIS | _LAST_AXIS_ONLY
-_PASSING |= core.names("Slice Pad Tile Gather ArgMax ArgMin")
+_ALONG_AN_AXIS = op_defs.names("Concat Split CumSum")
+_LAST_AXIS_ONLY = op_defs.names("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
+_PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | op_defs.RESHAPES | _ALONG_AN_AXIS | _LAST_AXIS_ONLY
+_PASSING |= op_defs.names("Slice Pad Tile Gather ArgMax ArgMin")
 _OVERHEAD = 64  # what any operator costs, in float32 elements
 _OPEN_LENGTH = 32
 
@@ -48,7 +48,7 @@ def _without(perm: Perm, axes: Sequence[int]) -> Perm:
 def _plan(node: Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
     """The attributes of `node` before the transpose, and the transpose that its result then needs."""
     op, attrs = node.op, node.attrs
-    if op in core.ELEMENTWISE or op == "Tile":
+    if op in op_defs.ELEMENTWISE or op == "Tile":
         return {}, perm
     if op in _ALONG_AN_AXIS or (op == "Gather" and node.inputs[1].rank == 1):
         return {"axis": perm[attrs["axis"]]}, perm
@@ -61,21 +61,21 @@ def _plan(node: Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
     if op == "Slice":
         return {"axes": tuple(perm[axis] for axis in attrs["axes"])}, perm
     if op == "Pad":
-        return {"spec": permuted(attrs["spec"], core.inverse(perm))}, perm
-    if op in core.REDUCTIONS or op == "Squeeze":
+        return {"spec": permuted(attrs["spec"], op_defs.inverse(perm))}, perm
+    if op in op_defs.REDUCTIONS or op == "Squeeze":
         after = perm if attrs.get("keepdims") else _without(perm, attrs["axes"])
         return {"axes": tuple(sorted(perm[axis] for axis in attrs["axes"]))}, after
     if op not in ("Reshape", "Unsqueeze"):
         return None
     if (order := reshape_order(node.inputs[0].shape, node.output.shape, perm, attrs.get("axes", ()))) is not None:
-        after = core.inverse(order)
+        after = op_defs.inverse(order)
         return ({"axes": tuple(sorted(after[axis] for axis in attrs["axes"]))} if op == "Unsqueeze" else {}), after
     return None
 
 
 def _operands(node: Node) -> list[int]:
     """The inputs that share the result's layout."""
-    return list(range(len(node.inputs))) if node.op in core.ELEMENTWISE or node.op == "Concat" else [0]
+    return list(range(len(node.inputs))) if node.op in op_defs.ELEMENTWISE or node.op == "Concat" else [0]
 
 
 class _Sinker:
@@ -93,7 +93,7 @@ class _Sinker:
 
     def _change(self, b: Rewriter, node: Node, perm: Perm, after: Perm) -> float:
         """What sinking adds to the cost of all transposes."""
-        change, undo = 0.0, core.inverse(perm)
+        change, undo = 0.0, op_defs.inverse(perm)
         for x in dict.fromkeys(node.inputs[i] for i in _operands(node)):
             behind = _behind(x)
             if behind is not None:
@@ -103,7 +103,7 @@ class _Sinker:
             elif x.data is None and x.size != 1 and (x, undo) not in self.transposed:
                 change += _cost(Tensor(x.stored, (1,) * (len(perm) - x.rank) + x.shape), undo)
         for y in node.outputs:
-            cost = _cost(Tensor(y.stored, tuple(y.shape[axis] for axis in core.inverse(after))), after)
+            cost = _cost(Tensor(y.stored, tuple(y.shape[axis] for axis in op_defs.inverse(after))), after)
             change += -cost if y in self.meets else cost
         return change
 
@@ -120,16 +120,16 @@ class _Sinker:
         if min(changes) > 0:
             return None
         perm, (attrs, after) = plans[changes.index(min(changes))]
-        undo, inputs = core.inverse(perm), list(node.inputs)
+        undo, inputs = op_defs.inverse(perm), list(node.inputs)
         for i in positions:
             inputs[i] = self._undone(b, inputs[i], undo)
         if node.op == "Tile" or (node.op == "Pad" and node.input(1) is not ABSENT):
             inputs[1] = b.gather(inputs[1], undo)
         if node.op == "Reshape":
-            inputs[1] = b.gather(inputs[1], core.inverse(after))
+            inputs[1] = b.gather(inputs[1], op_defs.inverse(after))
         results = b.copy(node, *inputs, **attrs)
         for result, old in zip(results, node.outputs):
-            result.quant, result.shape = old.quant, tuple(old.shape[axis] for axis in core.inverse(after))
+            result.quant, result.shape = old.quant, tuple(old.shape[axis] for axis in op_defs.inverse(after))
         return [b.transpose(result, after) for result in results]
 
     def _undone(self, b: Rewriter, x: Tensor, undo: Perm) -> Tensor:
@@ -151,14 +151,14 @@ def _shape_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
 
 def _up_through_reshape(b: Rewriter, node: Node) -> Tensor | None:
     """In a channel shuffle the first transpose cannot sink past the reshape, but the second can rise to meet it."""
-    middle, target = node.inputs[0], dims.constant_shape(node.output.shape)
+    middle, target = node.inputs[0], symbolic.constant_shape(node.output.shape)
     reshape = middle.producer
     if reshape is None or reshape.op != "Reshape" or target is None or not (keeps_grid(node) and keeps_grid(reshape)):
         return None
     first, behind = reshape.inputs[0], _behind(reshape.inputs[0])
     if behind is None or b.uses[first] != 1 or b.uses[middle] != 1:
         return None
-    order = reshape_order(middle.shape, first.shape, core.inverse(node.attrs["perm"]))
+    order = reshape_order(middle.shape, first.shape, op_defs.inverse(node.attrs["perm"]))
     return b.reshape(b.transpose(behind[0], [behind[1][axis] for axis in order]), target) if order else None
 
 
@@ -168,14 +168,19 @@ def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     if flatten is None or flatten.op != "Reshape" or flatten.output.rank != 2 or not keeps_grid(flatten):
         return None
     image, behind = flatten.inputs[0], _behind(flatten.inputs[0])
-    if behind is None or behind[1][0] != 0 or moves_no_data(*behind) or dims.total(image.shape[1:]) != weights.shape[1]:
+    if (
+        behind is None
+        or behind[1][0] != 0
+        or moves_no_data(*behind)
+        or symbolic.total(image.shape[1:]) != weights.shape[1]
+    ):
         return None
     if weights.data is None or b.uses[weights] != 1 or b.uses[flatten.output] != 1:
         return None
     if weights.quant is not None and weights.quant.axis == 1:  # its scales would not survive the reshapes
         return None
-    filters = b.reshape(weights, dims.fixed_shape((weights.shape[0], *image.shape[1:])))
-    filters = b.transpose(filters, core.inverse(behind[1]))
+    filters = b.reshape(weights, symbolic.fixed_shape((weights.shape[0], *image.shape[1:])))
+    filters = b.transpose(filters, op_defs.inverse(behind[1]))
     rows, matrix = b.reshape(behind[0], [-1, b.dim(weights, 1)]), b.reshape(filters, b.sizes(weights))
     return b.copy(node, rows, matrix, grid=node.output.quant)[0]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from padconv.converters import core, dims
+from padconv.converters.ir import op_defs, symbolic
 from padconv.schemas.graph import Dim, Shape
 
 Perm = tuple[int, ...]
@@ -30,7 +30,7 @@ def _groups(before: Shape, after: Shape) -> list[Group]:
 def _matching(ours: Sequence[Dim], theirs: Sequence[Dim]) -> tuple[int, int] | None:
     """The fewest leading lengths of each that have the same product."""
     for i, j in sorted(itertools.product(range(1, len(ours) + 1), range(1, len(theirs) + 1)), key=sum):
-        if dims.total(ours[:i]) == dims.total(theirs[:j]):
+        if symbolic.total(ours[:i]) == symbolic.total(theirs[:j]):
             return i, j
     return None
 
@@ -44,9 +44,9 @@ def reshape_order(before: Shape, after: Shape, perm: Perm, inserted: Sequence[in
         return None
     if inserted:
         kept = [axis for axis in range(len(after)) if axis not in inserted]
-        order = [kept[axis] for axis in core.inverse(perm)]
+        order = [kept[axis] for axis in op_defs.inverse(perm)]
     else:
-        stored = [axis for axis in core.inverse(perm) if before[axis] != 1]
+        stored = [axis for axis in op_defs.inverse(perm) if before[axis] != 1]
         groups = _groups(before, after)
         if not all(ours for ours, _ in groups):
             return None

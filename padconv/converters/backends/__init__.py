@@ -1,0 +1,1 @@
+"""From IR operators to a file's own operators."""

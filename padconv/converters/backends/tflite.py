@@ -1,0 +1,185 @@
+"""Core operators to TFLite operators."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from padconv.converters import registry
+from padconv.converters.backends.base import Target
+from padconv.converters.backends.tflite_weights import takes_four_bits
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Context, Length
+from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor
+
+_NUMBERS = op_defs.names("float32 int32 int64")
+_BYTES = _NUMBERS | {"int8", "uint8"}
+_COPIED = _BYTES | {"int16", "bool", "float16"}
+# What LiteRT runs each core operator on. Any other type is widened; an operator that is not listed takes all.
+KERNEL_TYPES: dict[str, frozenset[str]] = {
+    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, op_defs.names("float32")),
+    **dict.fromkeys(
+        ["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], op_defs.names("float32")
+    ),
+    **dict.fromkeys(op_defs.COMPARISONS | op_defs.REDUCTIONS, _NUMBERS),
+    **dict.fromkeys(op_defs.names("Add Sub Mul Div FloorDiv Mod Max Min Abs Neg Sign CumSum Range MatMul"), _NUMBERS),
+    **dict.fromkeys(["ArgMax", "ArgMin", "TopK", "ScatterND", "ReverseSequence"], _NUMBERS),
+    **dict.fromkeys(["Equal", "NotEqual", "NonZero"], _NUMBERS | {"bool"}),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
+    **dict.fromkeys(["Concat", "Gather", "GatherND", "Pad", "Slice"], _COPIED),
+    **dict.fromkeys(["BitwiseXor", "RightShift"], op_defs.names("int8 uint8 int16 uint16 int32 uint32")),
+    "Split": _BYTES | {"int16"},
+    "Pow": op_defs.names("float32 int32"),
+    "Cast": _COPIED | {"float64", "uint16", "uint32", "bfloat16"},
+}
+# On sizes and indices, these stay in int32, which is what TFLite's operators take.
+_NARROWS = (
+    op_defs.MOVES - {"Pad"} | op_defs.COMPARISONS | op_defs.names("Add Sub Div FloorDiv Mod Max Min Range Where Cast")
+)
+_SMALL = 2**24
+
+
+class Lowering(Target):
+    table = registry.to_tflite
+    runtime = "TFLite"
+
+    def __init__(self, context: Context, unsigned: bool, fp16: bool) -> None:
+        super().__init__(context, np.dtype(np.uint8 if unsigned else np.int8), rounding=fp16)
+        self.narrow: dict[Tensor, Tensor] = {}  # the int32 form of an int64 size or index
+
+    def nested(self) -> Self:
+        """A TFLite subgraph shares no tensor with the graph around it."""
+        inner = super().nested()
+        inner.values, inner.narrow = dict(self.values), {}
+        return inner
+
+    def kernel_types(self, node: Node) -> frozenset[str] | None:
+        mirrors = node.op == "Pad" and node.attrs["spec"].mode != "constant"  # MIRROR_PAD takes every type
+        return None if mirrors else KERNEL_TYPES.get(node.op)
+
+    def runs_quantised(self, node: Node) -> bool:
+        types = self.kernel_types(node) if node.op in op_defs.MOVES else None
+        if types is not None and node.output.stored.name not in types:
+            return False
+        return node.op in registry.INTEGER_KERNELS and registry.INTEGER_KERNELS[node.op](node)
+
+    def in_float(self, node: Node) -> list[Tensor]:
+        """Some kernels exist for one signedness only, and changing it loses nothing."""
+        if self.runs_quantised(node) or not all(t.quant and t.stored == self.byte for t in node.outputs):
+            return super().in_float(node)
+        other = np.int8 if self.byte == np.uint8 else np.uint8
+        inputs = [self._stored_as(t, other) for t in node.inputs]
+        flipped = Node(node.op, inputs, [self._stored_as(t, other) for t in node.outputs], node.attrs, node.name)
+        if self.runs_quantised(flipped):
+            flipped.inputs = [self.requantize(t, stand_in.quant) for t, stand_in in zip(node.inputs, inputs)]
+            return [self.requantize(result, t.quant) for result, t in zip(self.place(flipped), node.outputs)]
+        return super().in_float(node)
+
+    def _stored_as(self, x: Tensor, dtype: type[np.generic]) -> Tensor:
+        """A constant with this signedness, or a stand-in for a run-time tensor."""
+        if x.quant is None:
+            return x
+        grid = x.quant.stored_as(dtype)
+        return Tensor(FLOAT, x.shape, quant=grid) if x.data is None else self.requantize(x, grid)
+
+    def dequantize(self, x: Tensor) -> Tensor:
+        assert x.quant is not None
+        if x.data is not None and (x.stored.itemsize > 1 or x.data.size < 16):
+            return Tensor.constant(x.value, name=x.name)
+        if x.data is not None:
+            x = self.requantize(x, x.quant.stored_as(np.int8))
+        return self.emit("DEQUANTIZE", x, out=[Tensor(FLOAT, x.shape)])[0]
+
+    def quantize(self, x: Tensor, output: Tensor) -> Tensor:
+        return self.emit("QUANTIZE", x, out=[output])[0]
+
+    def widen(self, half: Tensor) -> Tensor:
+        return self.emit("DEQUANTIZE", half, out=[Tensor(FLOAT, half.shape)])[0]
+
+    def copy_of(self, x: Tensor) -> Tensor:
+        return self.place(Node("Reshape", [x, self.op("Shape", x)], [x.like()]))[0]
+
+    def widened(self, x: Tensor, wide: Tensor | None = None) -> Tensor:
+        """The int64 form of an int32 size or index."""
+        wide = wide or Tensor(INT64, x.shape, items=x.items)
+        x.items = wide.items
+        self.narrow[wide] = x
+        return self.emit("CAST", x, out=[wide])[0]
+
+    def laid_out(self, weights: Tensor, perm: tuple[int, ...]) -> Tensor:
+        """Weights in TFLite's order of axes. Quantised ones are reordered as stored, before their DEQUANTIZE."""
+        if weights.producer is not None and weights.op == "DEQUANTIZE" and weights.producer.inputs[0].data is not None:
+            return self.as_float(self.transpose(weights.producer.inputs[0], perm))
+        if weights.quant is not None and weights.quant.packed and not takes_four_bits(self.current):
+            weights = Tensor.constant(weights.data, quant=replace(weights.quant, packed=False), name=weights.name)
+        result = self.transpose(weights, perm)
+        result.name = result.name or weights.name
+        return result
+
+    def int32(self, x: Tensor | Sequence[Length] | int) -> Tensor:
+        """Sizes or indices, as TFLite's operators take them."""
+        if not isinstance(x, Tensor):
+            x = Tensor.constant(x, INT64) if isinstance(x, int) else self.vector(x)
+        if x.data is not None:
+            return Tensor.constant(np.clip(x.data.astype(INT64), -(2**31) + 1, 2**31 - 1), INT32)
+        return self.narrow.get(x) or self.cast(x, INT32)
+
+    def place(self, node: Node) -> list[Tensor]:
+        if not self.narrow or not self._narrows(node):
+            return super().place(node)
+        positions = op_defs.data_positions(node)
+        inputs = [self.int32(t) if i in positions else t for i, t in enumerate(node.inputs)]
+        if node.op == "Cast" and node.output.dtype == INT32:
+            return inputs
+        plain = [Tensor(INT32 if t.dtype == INT64 else t.dtype, t.shape, items=t.items) for t in node.outputs]
+        results = super().place(Node(node.op, inputs, plain, node.attrs, node.name))
+        return [self.widened(r, t) if t.dtype == INT64 else r for r, t in zip(results, node.outputs)]
+
+    def _narrows(self, node: Node) -> bool:
+        """Whether int32 is sure to hold the result: sizes multiply to no more than a tensor can have elements."""
+        if node.op not in _NARROWS and not (node.op == "Mul" and node.output.items is not None):
+            return False
+        data, most = op_defs.data_inputs(node), 2**10 if node.op == "Mul" else _SMALL
+        small = (
+            t in self.narrow
+            or (t.data is not None and -most <= t.data.min(initial=0) and t.data.max(initial=0) <= most)
+            for t in data
+        )
+        return any(t in self.narrow for t in data) and all(small)
+
+
+def _needs_unsigned(graph: Graph) -> bool:
+    """Only TFLite's uint8 kernels take weights with an off-centre zero point, and only its int8 ones per-channel."""
+    layers = [n for n in graph.walk() if n.op in ("Conv", "Gemm", "ConvTranspose") and n.inputs[0].quant]
+    grids = [grid for node in layers if (grid := node.inputs[1].quant) and grid.dtype.itemsize == 1]
+    unsigned = sum(not grid.symmetric and grid.axis is None for grid in grids)
+    return unsigned > sum(grid.symmetric and (grid.axis is not None or grid.packed) for grid in grids)
+
+
+def _is_weights(x: Tensor) -> bool:
+    """Whether `x` is a constant, or rows of one."""
+    return (x.producer.inputs[0] if x.producer and x.op == "GATHER" else x).data is not None
+
+
+def float_operators(graph: Graph) -> Counter[str]:
+    """The TFLite operators that compute in float on what has been quantised."""
+    found, floats = Counter[str](), set[Tensor]()
+    for node in graph.walk():
+        widens = node.op == "DEQUANTIZE" and not _is_weights(node.inputs[0])
+        computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
+        if widens or computes:
+            floats.update(t for t in node.outputs if t.stored == FLOAT)
+        if computes and node.op not in ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "SHAPE"):
+            found[node.op] += 1
+    return found
+
+
+def lower(graph: Graph, context: Context, fp16: bool) -> Graph:
+    lowering = Lowering(context, _needs_unsigned(graph), fp16)
+    result = lowering.main(graph)
+    result.outputs = lowering.own_outputs(result.outputs)
+    return result

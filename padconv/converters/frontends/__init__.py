@@ -1,0 +1,1 @@
+"""From a file's own operators to IR operators."""

@@ -1,0 +1,137 @@
+"""ONNX operators, at any opset, to core operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from padconv.converters import registry
+from padconv.converters.frontends.base import Translator
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Context
+from padconv.formats.onnx import standard as onnx_standard
+from padconv.schemas import limits
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor
+
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+_READS_SEQUENCE = op_defs.names("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
+_LAYERS = op_defs.names("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
+_TAME = op_defs.names("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
+
+
+class Upgrader(Translator):
+    def __init__(self, context: Context, graph: Graph, opset: int) -> None:
+        super().__init__(context)
+        self.opset = opset
+        self.users = {tensor: nodes for inner in graph.graphs() for tensor, nodes in inner.users().items()}
+        self.used = {*self.users, *(tensor for inner in graph.graphs() for tensor in inner.outputs)}
+        self.final = set(graph.outputs)
+        self.is_network = any(node.op in _LAYERS for node in graph.walk())
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """A float16 network computes in float32, as on ONNX Runtime's CPU kernels. Its weights are stored small."""
+        if x.dtype != np.float16 or not self.is_network:
+            return x
+        if x.data is not None:
+            self.context.half_weights = True
+            return Tensor.constant(x.data, FLOAT, name=x.name)
+        return self.cast(x, FLOAT)
+
+    def value(self, tensor: Tensor) -> Tensor:
+        if tensor not in self.values:
+            self.values[tensor] = self._widened(super().value(tensor))
+        return self.values[tensor]
+
+    def inline(self, graph: Graph, arguments: Sequence[Tensor], progress: bool = False) -> list[Tensor]:
+        return super().inline(graph, [self._widened(x) for x in arguments], progress)
+
+    def wants(self, output: int) -> bool:
+        """Whether anything uses this result of the node that is being translated."""
+        outputs = self.source.outputs
+        return output < len(outputs) and outputs[output] in self.used
+
+    def knows(self, op: str) -> bool:
+        return op in registry.from_onnx or (onnx_standard.has_body(op, self.opset) and not op.startswith(_RANDOM))
+
+    def explain(self, node: Node) -> str:
+        return "its result is random" if node.op.startswith(_RANDOM) else ""
+
+    def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        operands = inputs[node.op in _READS_SEQUENCE :]
+        if any(t.dtype == OPAQUE and t is not ABSENT for t in operands):
+            raise UnsupportedError("it is not supported on strings, sequences and optionals")
+        if any(t.dtype.kind == "c" for t in inputs):
+            raise UnsupportedError("complex tensors are not supported")
+        try:
+            results = self._handle(node, inputs)
+        except UnsupportedError:
+            if not self._is_small_constant(node, inputs):
+                raise
+            try:
+                results = [Tensor.constant(value) for value in onnx_standard.evaluate(node, inputs, self.opset)]
+            except (RuntimeError, ImportError, AssertionError) as error:
+                raise UnsupportedError("") from error
+        results = [self._widened(x) for x in results]
+        # A result that nothing uses need not be supported.
+        return results + [ABSENT for i in range(len(results), len(node.outputs)) if not self.wants(i)]
+
+    @staticmethod
+    def _is_small_constant(node: Node, inputs: list[Tensor]) -> bool:
+        """Whether the reference implementation may stand in: it can build nothing much larger than its inputs."""
+        return node.op in _TAME and all(t.data is not None and t.data.size <= 2**16 for t in inputs)
+
+    def _handle(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        handler = registry.from_onnx.get(node.op)
+        if handler is None:
+            return self.expand_function(node, inputs)
+        attrs = {key: value for key, value in node.attrs.items() if key != "consumed_inputs"}
+        known = registry.keywords(handler)
+        if known is not None and attrs.keys() - known:
+            raise UnsupportedError(f"attribute {min(attrs.keys() - known)} is not supported")
+        for name, default in (known or {}).items():
+            if isinstance(default, int | float) and not isinstance(attrs.get(name, default), int | float):
+                raise InvalidInputError(f"attribute {name} is not a number")
+        arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        return registry.results(handler(self, *arguments, **attrs))
+
+    def expand_function(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        """Translate an operator through the function body that the standard gives it."""
+        body = onnx_standard.body(node, inputs, self.opset) if self.knows(node.op) else None
+        if body is None or self.depth > limits.NESTING:
+            raise UnsupportedError(self.explain(node))
+        nodes, outputs, opset = body
+        if len(node.outputs) > len(outputs):
+            raise InvalidInputError(f"it has {len(node.outputs)} outputs, but the standard gives it {len(outputs)}")
+        function = Graph([], nodes, [t for t, wanted in zip(outputs, node.outputs) if wanted in self.used])
+        function.prune()
+        for graph in function.graphs():
+            self.used.update(graph.users(), graph.outputs)
+        inner = self.nested()
+        inner.nodes, inner.opset = self.nodes, opset
+        try:
+            results = iter(inner.inline(function, []))
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"its definition needs {error.blockers[0].operator}: {error.blockers[0].reason}"
+            ) from error
+        found = [next(results) if wanted in self.used else ABSENT for wanted in node.outputs]
+        for tensor in found:
+            if tensor.producer and tensor.name.startswith(f"{node.label}/"):
+                tensor.name = ""
+        return found
+
+
+def upgrade(graph: Graph, opset: int, context: Context) -> Graph:
+    if opset > onnx_standard.NEWEST_KNOWN:
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
+    upgrader = Upgrader(context, graph, opset)
+    result = upgrader.main(graph)
+    for index, declared in enumerate(graph.outputs):
+        tensor = upgrader.requantize(result.outputs[index], None)
+        widened = declared.dtype == np.float16 and tensor.dtype == FLOAT and upgrader.is_network
+        result.outputs[index] = upgrader.cast(tensor, np.float16) if widened else tensor
+    return result

@@ -1,0 +1,1 @@
+"""The intermediate representation: its operators, and the builder that infers and folds them."""

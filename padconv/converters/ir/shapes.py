@@ -1,0 +1,312 @@
+"""The signature of each core operator, and the type and shape of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from padconv.converters.ir import op_defs, symbolic
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import BOOL, FLOAT, INT64, Dim, DType, Open, Tensor
+from padconv.schemas.pad import PadSpec
+from padconv.schemas.quantization import Quantization
+from padconv.schemas.window import WindowPadding
+
+Rule = Callable[..., Tensor | list[Tensor]]
+RULES: dict[str, Rule] = {}
+_Rule = TypeVar("_Rule", bound=Rule)
+
+
+def _rule(*ops: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def _shaped(x: Tensor, shape: Sequence[Dim], dtype: DType | None = None) -> Tensor:
+    return Tensor(x.dtype if dtype is None else dtype, tuple(shape))
+
+
+def _changed(x: Tensor, changes: dict[int, Dim]) -> Tensor:
+    return _shaped(x, [changes.get(axis, n) for axis, n in enumerate(x.shape)])
+
+
+def _same_type(*tensors: Tensor) -> None:
+    if any(t.dtype != tensors[0].dtype for t in tensors):
+        raise InvalidInputError(f"its inputs differ in type: {', '.join(t.dtype.name for t in tensors)}")
+
+
+def _agree(a: Dim, b: Dim, what: str) -> None:
+    if isinstance(a, int) and isinstance(b, int) and a != b:
+        raise InvalidInputError(f"{what} differ: {a} and {b}")
+
+
+@_rule(*op_defs.UNARY, "Softmax", "LogSoftmax", "CumSum", "LRN", "LayerNormalization", "ScatterND", "ReverseSequence")
+def _like_input(x: Tensor, *_: Tensor, **attrs: Any) -> Tensor:
+    return Tensor(x.dtype, x.shape)
+
+
+@_rule("Requantize", "Real")
+def _on_grid(x: Tensor, *, quant: Quantization | None) -> Tensor:
+    return Tensor(FLOAT, x.shape, quant=quant)
+
+
+@_rule("Raw")
+def _raw(x: Tensor, *, quant: Quantization) -> Tensor:
+    return Tensor(quant.dtype, x.shape)
+
+
+@_rule("Cast")
+def _cast(x: Tensor, *, to: DType) -> Tensor:
+    return Tensor(to, x.shape)
+
+
+@_rule(*op_defs.BINARY - op_defs.COMPARISONS)
+def _binary(a: Tensor, b: Tensor) -> Tensor:
+    _same_type(a, b)
+    return Tensor(a.dtype, symbolic.broadcast(a.shape, b.shape))
+
+
+@_rule(*op_defs.COMPARISONS)
+def _comparison(a: Tensor, b: Tensor) -> Tensor:
+    _same_type(a, b)
+    return Tensor(BOOL, symbolic.broadcast(a.shape, b.shape))
+
+
+@_rule("Where")
+def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    _same_type(a, b)
+    return Tensor(a.dtype, symbolic.broadcast(condition.shape, a.shape, b.shape))
+
+
+@_rule(*op_defs.REDUCTIONS)
+def _reduce(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return _shaped(x, [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes])
+
+
+@_rule("ArgMax", "ArgMin")
+def _arg(x: Tensor, *, axis: int) -> Tensor:
+    return _shaped(x, x.shape[:axis] + x.shape[axis + 1 :], INT64)
+
+
+@_rule("TopK")
+def _top_k(x: Tensor, k: Tensor) -> list[Tensor]:
+    """The largest along the last axis, in order, and their indices."""
+    shape = (*x.shape[:-1], symbolic.as_dim(symbolic.items_of(k)[0]))
+    return [_shaped(x, shape), _shaped(x, shape, INT64)]
+
+
+@_rule("Shape")
+def _shape(x: Tensor) -> Tensor:
+    return Tensor(INT64, (x.rank,), items=x.shape)
+
+
+@_rule("NonZero")
+def _non_zero(x: Tensor) -> Tensor:
+    """One row for each true element."""
+    return Tensor(INT64, (Open(), x.rank))
+
+
+@_rule("Range")
+def _range(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    _same_type(start, limit, step)
+    a, b, c = start.scalar(), limit.scalar(), step.scalar()
+    if c == 0:
+        raise InvalidInputError("its step is zero")
+    if None not in (a, b, c):
+        count = -((a - b) // c) if isinstance(a, int) else int(np.ceil((limit.value - start.value) / step.value))
+        return _shaped(start, [max(count, 0)])
+    [end] = symbolic.items_of(limit)
+    return _shaped(start, [symbolic.as_dim(end if (a, c) == (0, 1) and symbolic.is_length(end) else None)])
+
+
+@_rule("Transpose")
+def _transpose(x: Tensor, *, perm: tuple[int, ...]) -> Tensor:
+    if sorted(perm) != list(range(x.rank)):
+        raise InvalidInputError(f"{list(perm)} is no permutation of {x.rank} axes")
+    return _shaped(x, [x.shape[axis] for axis in perm])
+
+
+@_rule("Reshape")
+def _reshape(x: Tensor, shape: Tensor) -> Tensor:
+    """A 0 in `shape` is a length of zero, as in TFLite."""
+    return _shaped(x, symbolic.reshaped(x.shape, symbolic.items_of(shape)))
+
+
+@_rule("Squeeze")
+def _squeeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    for axis in axes:
+        _agree(x.shape[axis], 1, f"the length of squeezed axis {axis} and one")
+    return _shaped(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
+
+
+@_rule("Unsqueeze")
+def _unsqueeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    old = iter(x.shape)
+    return _shaped(x, [1 if axis in axes else next(old) for axis in range(x.rank + len(axes))])
+
+
+@_rule("Concat")
+def _concat(*parts: Tensor, axis: int) -> Tensor:
+    _same_type(*parts)
+    shape = []
+    for index, column in enumerate(zip(*(part.shape for part in parts), strict=True)):
+        size = next((n for n in column if isinstance(n, int)), column[0])
+        for n in column if index != axis else ():
+            _agree(size, n, f"its inputs' lengths on axis {index}")
+        shape.append(symbolic.total(column, "Add") if index == axis else size)
+    return _shaped(parts[0], shape)
+
+
+@_rule("Split")
+def _split(x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
+    _agree(x.shape[axis], sum(sizes), "the axis and the sum of its parts")
+    return [_changed(x, {axis: size}) for size in sizes]
+
+
+def _takes_all(n: Dim, start: Dim | None, end: Dim | None, step: int) -> bool:
+    endless = isinstance(end, int) and end * step >= 2**31 - 1
+    return ((start, step) == (0, 1) and (end is n or endless)) or ((start, step) == (-1, -1) and endless)
+
+
+@_rule("Slice")
+def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Tensor:
+    changes: dict[int, Dim] = {}
+    for axis, start, end, step in zip(axes, symbolic.items_of(starts), symbolic.items_of(ends), steps, strict=True):
+        n = x.shape[axis]
+        if isinstance(n, int) and isinstance(start, int) and isinstance(end, int):
+            changes[axis] = len(symbolic.sliced(n, start, end, step))
+        elif _takes_all(n, start, end, step):
+            changes[axis] = n
+        elif isinstance(n, Open) and start is not None and end is not None:
+            changes[axis] = n.derive(("Slice", start, end, step))
+        else:
+            changes[axis] = Open()
+    return _changed(x, changes)
+
+
+@_rule("Gather")
+def _gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    """Here and in GatherND and ScatterND, no index is negative."""
+    n = x.shape[axis]
+    if (
+        indices.data is not None
+        and indices.size
+        and (indices.data.min() < 0 or (isinstance(n, int) and indices.data.max() >= n))
+    ):
+        raise InvalidInputError(f"an index lies outside axis {axis} of length {n}")
+    return _shaped(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+@_rule("GatherND")
+def _gather_nd(x: Tensor, indices: Tensor) -> Tensor:
+    return _shaped(x, indices.shape[:-1] + x.shape[symbolic.fixed(indices.shape[-1]) :])
+
+
+@_rule("Tile")
+def _tile(x: Tensor, repeats: Tensor) -> Tensor:
+    pairs = zip(x.shape, symbolic.items_of(repeats), strict=True)
+    return _shaped(x, [symbolic.as_dim(symbolic.combine("Mul", n, count)) for n, count in pairs])
+
+
+@_rule("Expand")
+def expanded(x: Tensor, shape: Tensor) -> Tensor:
+    return _shaped(x, symbolic.broadcast(x.shape, tuple(symbolic.as_dim(n) for n in symbolic.items_of(shape))))
+
+
+@_rule("Pad")
+def _pad(x: Tensor, *_: Tensor, spec: PadSpec) -> Tensor:
+    """Where `spec` has None, the second input holds a pair of amounts for each axis, and the third the fill."""
+    spec.output_shape([n if isinstance(n, int) else None for n in x.shape])
+    sides = zip(x.shape, spec.before, spec.after)
+    return _shaped(x, [symbolic.as_dim(symbolic.combine("Add", n, symbolic.combine("Add", a, b))) for n, a, b in sides])
+
+
+@_rule("MatMul")
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Both inputs have at least two axes."""
+    _same_type(a, b)
+    _agree(a.shape[-1], b.shape[-2], "the inner dimensions")
+    return _shaped(a, (*symbolic.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+@_rule("Gemm")
+def _gemm(x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    """A dense layer over the last axis of `x`. The weights are [outputs, inputs]."""
+    _same_type(x, weights)
+    outputs, inputs = weights.shape
+    _agree(x.shape[-1], inputs, "the inner dimensions")
+    return _shaped(x, (*x.shape[:-1], outputs))
+
+
+def _spatial(x: Tensor, channels: Dim, sizes: Sequence[Dim], last: bool) -> Tensor:
+    return _shaped(x, (x.shape[0], *sizes, channels) if last else (x.shape[0], channels, *sizes))
+
+
+def _parts(x: Tensor, last: bool) -> tuple[Dim, tuple[Dim, ...]]:
+    return (x.shape[-1], x.shape[1:-1]) if last else (x.shape[1], x.shape[2:])
+
+
+def _slid(sizes: Sequence[Dim], window: WindowPadding) -> list[Dim]:
+    return [window.output_dim(axis, n) for axis, n in zip(range(window.rank), sizes, strict=True)]
+
+
+@_rule("Conv")
+def _conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, group: int, last: bool = False) -> Tensor:
+    """The weights have ONNX's layout, whatever that of `x`."""
+    _same_type(x, weights)
+    channels, sizes = _parts(x, last)
+    if group < 1 or symbolic.fixed(weights.shape[0]) % group:
+        raise InvalidInputError(f"{weights.shape[0]} filters do not divide into {group} groups")
+    _agree(channels, symbolic.fixed(weights.shape[1]) * group, "the channels of its input and weights")
+    return _spatial(x, weights.shape[0], _slid(sizes, window), last)
+
+
+@_rule("ConvTranspose")
+def _conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, last: bool = False) -> Tensor:
+    channels, sizes = _parts(x, last)
+    _agree(channels, weights.shape[0], "the channels of its input and weights")
+    grown = [symbolic.combine("Mul", n, stride) for n, stride in zip(sizes, window.strides, strict=True)]
+    more = [window.full_size(axis, 0) - sum(window.pads[axis]) for axis in range(window.rank)]
+    return _spatial(
+        x, weights.shape[1], [symbolic.as_dim(symbolic.combine("Add", *pair)) for pair in zip(grown, more)], last
+    )
+
+
+@_rule("MaxPool", "AveragePool")
+def _pool(x: Tensor, *, window: WindowPadding, last: bool = False) -> Tensor:
+    """Padding never wins a maximum, nor counts in an average."""
+    channels, sizes = _parts(x, last)
+    return _spatial(x, channels, _slid(sizes, window), last)
+
+
+@_rule("Resize")
+def _resize(x: Tensor, size: Tensor, *, mode: str, coords: str, last: bool = False) -> Tensor:
+    """TFLite's two-dimensional resize."""
+    if x.rank != 4 or size.size != 2:
+        raise UnsupportedError("it needs a four-dimensional input and two sizes")
+    return _spatial(x, _parts(x, last)[0], [symbolic.as_dim(n) for n in symbolic.items_of(size)], last)
+
+
+def _blocks(n: Dim, size: int) -> Dim:
+    if size < 1 or (isinstance(n, int) and n % size):
+        raise InvalidInputError(f"an axis of length {n} does not divide into blocks of {size}")
+    return symbolic.as_dim(symbolic.combine("Div", n, size))
+
+
+@_rule("DepthToSpace")
+def _depth_to_space(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
+    channels, sizes = _parts(x, last)
+    depth = _blocks(channels, blocksize * abs(blocksize))
+    return _spatial(x, depth, [symbolic.total([n, blocksize]) for n in sizes], last)
+
+
+@_rule("SpaceToDepth")
+def _space_to_depth(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
+    channels, sizes = _parts(x, last)
+    shrunk = [_blocks(n, blocksize) for n in sizes]
+    return _spatial(x, symbolic.total([channels, blocksize**2]), shrunk, last)

@@ -1,0 +1,112 @@
+"""Small constructions that several operator families share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from padconv.converters.backends.base import Target
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Builder, Length, Value, product
+from padconv.converters.registry import Handler
+from padconv.schemas import limits
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import INT32, INT64, Node, Tensor
+
+
+def on_one_grid(node: Node) -> bool:
+    """Whether a node's data and results are all quantised per tensor, in one integer type that TFLite computes in."""
+    grids = [t.quant for t in op_defs.data_inputs(node) + node.outputs]
+    first = grids[0]
+    if first is None or first.dtype.name not in ("int8", "uint8", "int16"):
+        return False
+    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in grids) and not any(
+        g and g.dtype.itemsize == 2 and not g.symmetric for g in grids
+    )
+
+
+def on_bytes(node: Node) -> bool:
+    return on_one_grid(node) and node.output.stored.itemsize == 1
+
+
+def on_int8(node: Node) -> bool:
+    return on_one_grid(node) and node.output.stored == np.int8
+
+
+def regrid(b: Target, x: Tensor) -> Tensor:
+    """`x` on the grid of the current node's result, as operators that only copy values demand."""
+    return b.requantize(x, b.out.quant)
+
+
+def runs(keys: Sequence[object]) -> list[list[int]]:
+    """Neighbouring axes with equal keys, together. An axis whose key is None stands alone."""
+    groups: list[list[int]] = []
+    for axis, key in enumerate(keys):
+        if groups and key is not None and key == keys[axis - 1]:
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    return groups
+
+
+def merge_axes(b: Builder, x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
+    return b.reshape(x, [product([b.dim(x, axis) for axis in group]) for group in groups])
+
+
+def from_start(b: Builder, indices: Tensor, n: Length | Tensor) -> Tensor:
+    """ONNX counts a negative index from the end."""
+    indices = indices if indices.dtype in (INT32, INT64) else b.cast(indices, INT32)
+    if _never_negative(indices):
+        return indices
+    length = b.cast(n, indices.dtype) if isinstance(n, Tensor) else b.scalar(n, indices.dtype)
+    if indices.data is None:
+        return b.op("Mod", indices, b.op("Max", length, 1))  # no index into an empty axis is no error
+    negative = (indices.data < 0).astype(indices.dtype)
+    return b.add(indices, b.mul(length, negative)) if negative.any() else indices
+
+
+def _never_negative(indices: Tensor) -> bool:
+    given = [t.scalar() for t in indices.producer.inputs] if indices.producer else []
+    if indices.op == "Range":
+        return given[::2] == [0, 1]
+    if indices.producer is not None and indices.op == "TopK":
+        return indices is indices.producer.outputs[1]
+    return indices.op in ("ArgMax", "ArgMin", "NonZero") or (indices.op == "Mod" and (given[1] or 0) > 0)
+
+
+def few(count: int, what: str) -> int:
+    if count > limits.UNROLLED_STEPS:
+        raise UnsupportedError(f"it has {count} {what}; the limit is {limits.UNROLLED_STEPS}")
+    return count
+
+
+def one_hot(b: Builder, indices: Tensor, depth: Length, axis: int) -> Tensor:
+    """True where a new axis has the position that `indices` names."""
+    positions = b.along(b.cast(b.arange(0, depth), indices.dtype), axis, indices.rank + 1)
+    return b.op("Equal", b.unsqueeze(indices, axis), positions)
+
+
+def lowest(x: Tensor) -> float:
+    """A value that wins no maximum."""
+    if x.quant:
+        return float(x.quant.real(np.array(np.iinfo(x.stored).min, x.stored)))
+    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
+
+
+def linear_indices(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Where in flattened `x` each element of `indices` points, as GatherElements and ScatterElements mean it."""
+    axis, sizes = symbolic.axis_of(axis, x.rank), b.sizes(x)
+    offset: Value = 0
+    for other in range(x.rank):
+        if other != axis:
+            steps = b.mul(b.arange(0, b.dim(indices, other)), b.scalar(product(sizes[other + 1 :])))
+            offset = b.add(b.along(steps, other, x.rank), offset)
+    chosen = from_start(b, b.cast(indices, INT64), sizes[axis])
+    return b.add(b.mul(chosen, b.scalar(product(sizes[axis + 1 :]))), offset)
+
+
+def plain(op: str) -> Handler:
+    """The handler of an operator that is a core operator as it stands."""
+    return lambda b, *inputs: b.op(op, *inputs)

@@ -1,0 +1,65 @@
+"""Interpolation spelled out: for a position along an axis, which cells to read and how to weigh them."""
+
+from __future__ import annotations
+
+import math
+
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length
+from padconv.schemas import limits
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, INT64, Dim, Tensor
+from padconv.schemas.window import at_least
+
+
+def kernel_weight(b: Builder, mode: str, distance: Tensor, a: float) -> Tensor:
+    """The weight of a cell at this distance, under the linear kernel or Keys' cubic one."""
+    d = b.op("Abs", distance)
+    if mode == "linear":
+        return b.clip(b.sub(1, d), 0)
+    near = b.add(b.mul(b.sub(b.mul(d, a + 2), a + 3), b.mul(d, d)), 1)
+    far = b.mul(b.sub(b.mul(b.add(b.mul(b.sub(d, 5), d), 8), d), 4), a)
+    return b.where(b.op("LessOrEqual", d, 1), near, b.where(b.op("Less", d, 2), far, 0))
+
+
+def taps(b: Builder, mode: str, position: Tensor, a: float = -0.75, stretch: float = 1) -> list[tuple[Tensor, Tensor]]:
+    """The (cell, weight) pairs, both as floats. A `stretch` above one widens the kernel, for antialiasing."""
+    reach, base = math.ceil((1 if mode == "linear" else 2) * stretch), b.op("Floor", position)
+    if 2 * reach > limits.UNROLLED_STEPS:
+        raise UnsupportedError(f"it reads more than {limits.UNROLLED_STEPS} cells for each result")
+    cells = [b.add(base, offset) if offset else base for offset in range(1 - reach, reach + 1)]
+    if mode == "linear" and stretch == 1:
+        share = b.sub(position, base)
+        return [(cells[0], b.sub(1, share)), (cells[1], share)]
+    return [(cell, kernel_weight(b, mode, b.div(b.sub(cell, position), stretch), a)) for cell in cells]
+
+
+def last_cell(b: Builder, n: Length) -> Tensor:
+    return b.scalar(n - 1, FLOAT)
+
+
+def clamped(b: Builder, position: Tensor, n: Length) -> Tensor:
+    return b.op("Min", b.op("Max", position, 0), last_cell(b, n))
+
+
+def inside(b: Builder, position: Tensor, n: Length) -> Tensor:
+    return b.op("And", b.op("GreaterOrEqual", position, 0), b.op("LessOrEqual", position, last_cell(b, n)))
+
+
+def tflite_nearest(b: Builder, n: Length, size: Length, coords: str) -> Tensor:
+    """The cells that RESIZE_NEAREST_NEIGHBOR reads, with its own float32 arithmetic."""
+    corners = coords in ("align_corners", "both") and size != 1
+    spans = (n - 1, at_least(size - 1, 1)) if corners else (n, size)
+    at = b.cast(b.arange(0, size), FLOAT)
+    at = b.mul(b.add(at, 0.5) if coords in ("half_pixel", "both") else at, b.div(*(b.scalar(s, FLOAT) for s in spans)))
+    if coords in ("align_corners", "both"):
+        at = b.add(at, 0.5)
+    return b.cast(clamped(b, b.op("Floor", at), n), INT64)
+
+
+def probe_sizes(n: Dim, size: Dim | None) -> list[tuple[int, int]]:
+    """Pairs of input and output length that stand for this axis; none if the two have no fixed ratio."""
+    if isinstance(n, int) and isinstance(size, int):
+        return [(n, size)] if size <= 2**16 else []
+    factor = symbolic.factor_between(n, size)
+    return [(m, m * factor) for m in (1, 2, 7, 100, 1031)] if factor else []

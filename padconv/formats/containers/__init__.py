@@ -1,0 +1,1 @@
+"""Find the models in a file: plain, gzipped, or inside a bundle."""

@@ -1,0 +1,138 @@
+"""Open a model as people bring it: plain, gzipped, or inside a bundle."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from padconv.formats.allowance import for_unpacking
+from padconv.formats.containers import archive
+from padconv.formats.containers.sniff import kind_of, kind_of_start, mapped, without_model
+from padconv.schemas import limits
+from padconv.schemas.errors import InvalidInputError, PadconvError
+from padconv.schemas.model import Format, Model
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".onnx.gz", ".tflite.gz")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A plain model file that a runtime can load, and the name that the user knows it by."""
+
+    path: Path
+    format: Format
+    label: str
+
+    def read(self) -> Model:
+        with naming(self.label):
+            if self.format == "tflite":
+                from padconv.formats.tflite.read import read_tflite
+
+                return read_tflite(mapped(self.path))
+            from padconv.formats.onnx.read import read_onnx
+
+            return read_onnx(mapped(self.path), self.path.parent, self.path.resolve().parent)
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Put a file's name in front of any error about it, and keep the names that it quotes from breaking the line."""
+    try:
+        yield
+    except PadconvError as error:
+        name, message = _escaped(label), _escaped(str(error))
+        error.args = (message if message.startswith(f"{name}:") else f"{name}: {message}",)
+        raise
+
+
+def _is_model(bundle: archive.Zip, name: str) -> bool:
+    """ONNX has no mark to tell it from a bundle's other protobuf files, so there the name has to say it."""
+    if name.startswith("__MACOSX/"):
+        return False
+    return name.lower().endswith(_MODEL_SUFFIXES) or kind_of_start(bundle.start(name)) in ("tflite", "bundle")
+
+
+class _Unpacker:
+    def __init__(self, packed: Path, scratch: Path) -> None:
+        self.packed, self.scratch = packed, scratch
+        self.allowance = for_unpacking(packed.stat().st_size)
+        self.names: list[str] = []  # of every member met
+        self.found: dict[str, Source] = {}
+
+    def _new_path(self) -> Path:
+        """In a folder of its own, where no other file can be taken for its external data."""
+        return Path(tempfile.mkdtemp(dir=self.scratch), "model")
+
+    def unpack(self, path: Path, member: str, depth: int) -> None:
+        label = f"{self.packed}:{member}" if member else str(self.packed)
+        with naming(label):
+            kind = kind_of(data := mapped(path))
+        if kind == "tflite" or kind == "onnx":
+            self.found[member] = Source(path, kind, label)
+        elif depth == limits.ARCHIVE_NESTING:
+            raise InvalidInputError(f"archives nest deeper than the limit of {depth}; unpack the model yourself")
+        elif kind == "gzip":
+            with (inner := self._new_path()).open("wb") as file:
+                archive.gunzip(data, file, self.allowance)
+            self.unpack(inner, member, depth + 1)
+        else:
+            bundle = archive.Zip(data)
+            self.names += bundle.names
+            self.allowance.spend(len(bundle.names) * 2**12)
+            for name in (name for name in bundle.names if _is_model(bundle, name)):
+                with (inner := self._new_path()).open("wb") as file:
+                    bundle.extract(name, file, self.allowance)
+                self.unpack(inner, f"{member}/{name}" if member else name, depth + 1)
+
+
+def _unpacked(path: Path, stack: ExitStack) -> dict[str, Source]:
+    try:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True))
+        unpacker = _Unpacker(path, Path(scratch))
+        unpacker.unpack(path, "", 0)
+    except OSError as error:
+        raise InvalidInputError(f"cannot unpack it ({error.strerror}); set TMPDIR to a folder with room") from error
+    if not unpacker.found:
+        raise InvalidInputError(without_model(unpacker.names))
+    return unpacker.found
+
+
+@contextmanager
+def open_all(path: Path) -> Iterator[dict[str, Source]]:
+    """The models in a file by member name, unpacked while the context lasts. A lone model has the name ''."""
+    with ExitStack() as stack:
+        with naming(str(path)):
+            kind = kind_of(mapped(path))
+            found = (
+                {"": Source(path, kind, str(path))} if kind == "tflite" or kind == "onnx" else _unpacked(path, stack)
+            )
+        yield found
+
+
+def choose_member(sources: dict[str, Source], member: str | None) -> Source:
+    if member is not None and "" in sources:
+        raise InvalidInputError("this is one model, not a bundle; leave out --member")
+    if member in sources:
+        return sources[member]
+    chosen = [source for name, source in sources.items() if member in (None, Path(name).name, Path(name).stem)]
+    if len(chosen) != 1:
+        problem = "the bundle holds several models" if member is None else f"no single member is called '{member}'"
+        raise InvalidInputError(f"{problem}; pass --member with one of: {', '.join(sources)}")
+    return chosen[0]
+
+
+@contextmanager
+def open_one(path: Path, member: str | None = None) -> Iterator[Source]:
+    with open_all(path) as sources:
+        with naming(str(path)):
+            source = choose_member(sources, member)
+        yield source

@@ -1,0 +1,50 @@
+"""The data files that an ONNX model keeps its weights in."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import onnx
+
+from padconv.formats.containers.archive import leaves_folder
+from padconv.formats.containers.sniff import LFS_POINTER, mapped
+from padconv.schemas.errors import InvalidInputError
+
+_MOST_MAPPED = 64  # each mapping holds a file descriptor, and some models have a file for each tensor
+
+
+class DataFiles:
+    """Files inside `folder`. A link among them may lead into `real_folder`, where the model's own link leads."""
+
+    def __init__(self, folder: Path, real_folder: Path | None = None) -> None:
+        self.folder = folder
+        self.roots = [os.path.realpath(root) for root in (folder, real_folder or folder)]
+        self.opened: dict[Path, memoryview] = {}
+
+    def read(self, tensor: onnx.TensorProto, size: int) -> memoryview:
+        """The bytes of a tensor, which are `size` unless the model states their length."""
+        entry = {item.key: item.value for item in tensor.external_data}
+        location, start = entry.get("location", ""), int(entry.get("offset", 0))
+        data, end = self._open(location), start + int(entry.get("length", size))
+        if not 0 <= start <= end <= len(data):
+            raise InvalidInputError(f"external data file '{location}' is truncated; copy it again")
+        return data[start:end]
+
+    def _open(self, location: str) -> memoryview:
+        path = self.folder / location
+        if path not in self.opened:
+            if leaves_folder(location) or not any(map(Path(os.path.realpath(path)).is_relative_to, self.roots)):
+                raise InvalidInputError(f"external data '{location}' points outside the model's folder; move it inside")
+            if not os.path.isfile(path):
+                raise InvalidInputError(
+                    f"external data file '{location}' is missing; put it beside the model, both outside any archive"
+                )
+            try:
+                data = mapped(path)
+                if data[: len(LFS_POINTER)] == LFS_POINTER:
+                    raise InvalidInputError("this is a Git LFS pointer; run 'git lfs pull'")
+            except InvalidInputError as error:
+                raise InvalidInputError(f"external data file '{location}': {error}") from error
+            self.opened[path] = data if len(self.opened) < _MOST_MAPPED else memoryview(bytes(data))
+        return self.opened[path]

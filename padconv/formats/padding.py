@@ -1,0 +1,147 @@
+"""The padding of a file's own operator, as the shared specs see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from padconv.formats import op_roles
+from padconv.schemas.errors import MALFORMED, InvalidInputError, PadconvError
+from padconv.schemas.graph import ABSENT, Dim, Node, Open, Tensor
+from padconv.schemas.pad import PadSpec, filling
+from padconv.schemas.quantization import Quantization
+from padconv.schemas.window import WindowPadding
+
+_ONNX_WINDOWS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}  # where the weights are
+_ONNX_WINDOWS |= dict.fromkeys(["MaxPool", "AveragePool", "LpPool", "com.microsoft.QLinearAveragePool"], 0)
+_TFLITE_POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
+_TFLITE_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE")
+_TRANSPOSED = ("ConvTranspose", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "CUSTOM:Convolution2DTransposeBias")
+
+
+@dataclass(frozen=True)
+class Padding:
+    """`spec` covers every axis of an explicit pad, and the spatial axes of a window."""
+
+    spec: PadSpec
+    filling: str
+    rule: str = ""  # how a window's file states it; empty for an explicit pad
+
+    @property
+    def amounts(self) -> str:
+        return str(self.spec).removeprefix(filling(self.spec)).strip()
+
+    def __str__(self) -> str:
+        return f"{self.filling} {self.amounts}" + (f" ({self.rule})" if self.rule else "")
+
+
+def padding_of(node: Node, shape: Sequence[Dim] | None, grid: Quantization | None = None) -> Padding | None:
+    """`shape` and `grid` are those of the node's data input, where they are known."""
+    try:
+        if node.op in op_roles.PADS:
+            spec = _onnx_pad(node, shape, grid) if node.op == "Pad" else _tflite_pad(node, shape)
+            return Padding(spec, filling(spec))
+        return _window_padding(node, shape)
+    except (*MALFORMED, PadconvError):  # an illegal pad is for the converter or the runtime to report
+        return None
+
+
+def _fill(tensor: Tensor) -> Any:
+    """The value of a pad's fill, or None if it is given at run time."""
+    if tensor.producer is not None and tensor.op in op_roles.DEQUANTIZERS:
+        stored, scale, zero = (_fill(tensor.producer.input(i)) for i in range(3))
+        if tensor.op == "DEQUANTIZE" or None in (stored, scale, zero):
+            return stored if tensor.op == "DEQUANTIZE" else None
+        return (stored - zero) * scale
+    return 0 if tensor is ABSENT else tensor.scalar()
+
+
+def _tflite_pad(node: Node, shape: Sequence[Dim] | None) -> PadSpec:
+    amounts = node.inputs[1].data
+    pairs = [(None, None)] * len(shape or ()) if amounts is None else amounts.reshape(-1, 2).tolist()
+    if node.op == "MIRROR_PAD":
+        return PadSpec.from_tflite(pairs, "symmetric" if node.attrs.get("mode") else "reflect")
+    return PadSpec.from_tflite(pairs, fill=_fill(node.input(2)))
+
+
+def _onnx_pad(node: Node, shape: Sequence[Dim] | None, grid: Quantization | None) -> PadSpec:
+    mode, fill = node.attrs.get("mode", "constant"), node.attrs.get("value", _fill(node.input(2)))
+    if grid is not None and fill is not None:
+        fill = float(grid.real(np.array(fill, np.int32)))
+    pads, axes = node.attrs.get("pads") or node.attrs.get("paddings"), node.input(3)
+    if pads is None and node.input(1).data is not None and (axes is ABSENT or (axes.data is not None and shape)):
+        pads = node.inputs[1].ints()
+    if pads is None:
+        return PadSpec.from_onnx([None] * 2 * len(shape or ()), mode, fill)
+    return PadSpec.from_onnx(
+        pads, mode, fill, rank=len(shape) if shape else None, axes=None if axes is ABSENT else axes.ints()
+    )
+
+
+def _kernel(weights: Tensor) -> tuple[Any, ...]:
+    while weights.data is None and weights.producer is not None and weights.op in op_roles.DEQUANTIZERS | {"Cast"}:
+        weights = weights.producer.inputs[0]
+    return weights.shape
+
+
+def onnx_window(node: Node) -> WindowPadding | None:
+    if node.op not in _ONNX_WINDOWS:
+        return None
+    kernel = node.attrs.get("kernel_shape") or _kernel(node.input(_ONNX_WINDOWS[node.op]))[2:]
+    try:
+        return WindowPadding.from_onnx(kernel, node.attrs) if kernel and all(type(k) is int for k in kernel) else None
+    except InvalidInputError:
+        return None
+
+
+def _tflite_window(node: Node) -> WindowPadding | None:
+    attrs, solid = node.attrs, "3D" in node.op
+    axes = "dhw" if solid else "hw"
+    if node.op == _TRANSPOSED[-1]:
+        same, across, down = np.frombuffer(attrs["custom"], np.int32, 3).tolist()
+        return WindowPadding.from_tflite(same == 1, _kernel(node.inputs[1])[1:3], [down, across])
+    if node.op in _TFLITE_POOLS:
+        kernel = attrs["filter_height"], attrs["filter_width"]
+    elif node.op in _TFLITE_CONVOLUTIONS:
+        kernel = _kernel(node.inputs[1])[slice(0, 3) if solid else slice(1, 3)]
+    else:
+        return None
+    strides, dilations = ([attrs.get(key.format(a), 1) for a in axes] for key in ("stride_{}", "dilation_{}_factor"))
+    return WindowPadding.from_tflite(attrs.get("padding", 0) == 0, kernel, strides, dilations)
+
+
+def _window_padding(node: Node, shape: Sequence[Dim] | None) -> Padding | None:
+    lite = node.op not in _ONNX_WINDOWS
+    window = _tflite_window(node) if lite else onnx_window(node)
+    if window is None or not (window.padded or node.attrs.get("output_shape")):
+        return None
+    sizes = [Open() for _ in window.kernel] if not shape else shape[1:-1] if lite else shape[2:]
+    if node.op not in _TRANSPOSED:
+        resolved = window.resolved(sizes)
+    elif not lite:
+        resolved = window.transposed_from_onnx(
+            sizes, *(node.attrs.get(k, ()) for k in ("output_padding", "output_shape"))
+        )
+    elif all(isinstance(n, int) for n in (*sizes, *node.output.shape[1:-1])):
+        resolved = window.with_pads(
+            [window.transposed_crop(i, n, node.output.shape[i + 1]) for i, n in enumerate(sizes)]
+        )
+    else:
+        resolved = None
+    pairs: Any = [(None, None)] * window.rank if resolved is None else resolved.pads
+    if all(pair == (0, 0) for pair in pairs):
+        return None
+    stated = "SAME" if lite else "pads" if window.rule == "explicit" else window.rule.upper()
+    return Padding(PadSpec.from_tflite(pairs), _window_filling(node), stated + ", ceil_mode" * window.ceil)
+
+
+def _window_filling(node: Node) -> str:
+    if node.op in _TRANSPOSED:
+        return "by cropping"
+    if node.op in ("MaxPool", "MAX_POOL_2D"):
+        return "cells that never win"
+    uncounted = node.op in _TFLITE_POOLS or ("AveragePool" in node.op and not node.attrs.get("count_include_pad"))
+    return "cells that are not counted" if uncounted else "constant 0"

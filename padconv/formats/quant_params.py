@@ -1,0 +1,62 @@
+"""Which tensors hold quantised integers, and on what grid. TFLite declares it; in ONNX the operators tell."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.formats import op_roles
+from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+from padconv.schemas.model import Format
+from padconv.schemas.quantization import Quantization
+
+_INTEGER_COPIES = (
+    (op_roles.COPIES | {"Clip", "Relu", "Resize"}) - op_roles.QUANTIZERS - op_roles.DEQUANTIZERS - {"Cast"}
+)
+
+
+def _described(node: Node, at: int) -> Quantization | None:
+    """The grid whose scale is input `at`, and whose zero point is the next."""
+    scale, zero = node.input(at), node.input(at + 1)
+    if scale.data is None or scale.data.size != 1 or (zero is not ABSENT and zero.data is None):
+        return None
+    dtype = np.dtype(np.uint8) if zero is ABSENT else zero.dtype
+    usable = dtype.kind in "iu" and dtype.itemsize <= 2 and 0 < float(scale.data.item()) < np.inf
+    return Quantization.of(dtype, scale.data, 0 if zero is ABSENT else zero.data) if usable else None
+
+
+def _of_result(node: Node) -> Quantization | None:
+    op = node.op.removeprefix("com.microsoft.")
+    if op == "DynamicQuantizeLinear":
+        return Quantization.of(np.uint8, 1)
+    if op.startswith("QLinear") or op in ("QuantizeLinear", "QGemm"):
+        binary = op in ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
+        return _described(node, {"QuantizeLinear": 1, "QLinearConcat": 0, "QGemm": 7}.get(op, 6 if binary else 3))
+    return None
+
+
+def find_grids(graph: Graph, kind: Format) -> dict[Tensor, Quantization]:
+    if kind == "tflite":
+        return {t: t.quant for t in graph.tensors() if t.quant and t.quant.axis is None and t.data is None}
+    found: dict[Tensor, Quantization] = {}
+    for node in graph.nodes:
+        grid = _of_result(node) or (found.get(node.input(0)) if node.op in _INTEGER_COPIES else None)
+        if grid and node.outputs:
+            found.setdefault(node.output, grid)
+    for node in reversed(graph.nodes):
+        x = node.input(0)
+        if x.data is not None or x is ABSENT:
+            continue
+        if node.op in op_roles.DEQUANTIZERS or ("QLinear" in node.op and "Concat" not in node.op):
+            grid = _described(node, 1)
+        else:
+            grid = found.get(node.output) if node.op in _INTEGER_COPIES else None
+        if grid:
+            found.setdefault(x, grid)
+    return found
+
+
+def step_of(tensor: Tensor, grids: dict[Tensor, Quantization]) -> float | None:
+    """The step of a tensor's grid, or of the grid that it was dequantised from."""
+    while tensor not in grids and tensor.producer is not None and tensor.op in op_roles.COPIES:
+        tensor = op_roles.data_input(tensor.producer)
+    return grids[tensor].step if tensor in grids else None

@@ -1,0 +1,1 @@
+"""Run one model on one engine. Nothing here knows of pairs or verdicts."""

@@ -1,0 +1,1 @@
+"""The third stage: how far matched tensors are apart."""

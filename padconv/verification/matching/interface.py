@@ -1,0 +1,138 @@
+"""Which input and output of B stands for which of A."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import Dim, Tensor
+from padconv.schemas.interface import listed
+from padconv.verification.matching.links import Link, Pair, Perm, layouts, plain_name, squeezed
+from padconv.verification.side import Side
+
+_MOST_WIRINGS = 48
+
+
+class InterfaceMismatch(Exception):
+    """The models do not take or give the same things."""
+
+
+def _signature_names(side: Side) -> dict[str, str]:
+    return {tensor: name for names in (side.signature.inputs, side.signature.outputs) for name, tensor in names.items()}
+
+
+def check_mapping(pair: Pair, mapping: Mapping[str, str]) -> None:
+    for names in mapping.items():
+        for side, name in zip((pair.a, pair.b), names):
+            ports = [t.name for t in side.graph.inputs + side.graph.outputs]
+            if name not in ports and name not in _signature_names(side).values():
+                raise InvalidInputError(f"--map: {side} has no input or output '{name}'; it has {listed(ports)}")
+    if len(set(mapping.values())) < len(mapping):
+        raise InvalidInputError("--map gives two tensors of A the same tensor of B")
+
+
+def _named(pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> dict[Tensor, tuple[Tensor, str]]:
+    """Partners by each kind of name in turn, where that name is unambiguous."""
+    mapping = pair.a.options.mapping
+    alias_a, alias_b = _signature_names(pair.a), _signature_names(pair.b)
+
+    def both(tensor: Tensor, aliases: Mapping[str, str]) -> set[str]:
+        return {tensor.name, aliases.get(tensor.name, tensor.name)}
+
+    rules: dict[str, Callable[[Tensor, Tensor], bool]] = {
+        "--map": lambda x, y: any(mapping.get(name) in both(y, alias_b) for name in both(x, alias_a)),
+        "name": lambda x, y: x.name == y.name,
+        "signature name": lambda x, y: bool(both(x, alias_a) & both(y, alias_b)),
+        "similar name": lambda x, y: bool(
+            {*map(plain_name, both(x, alias_a))} & {*map(plain_name, both(y, alias_b))} - {""}
+        ),
+    }
+    found: dict[Tensor, tuple[Tensor, str]] = {}
+    free = list(dict.fromkeys(theirs))
+    for by, agree in rules.items():
+        for x in ours:
+            partners = [] if x in found else [y for y in free if agree(x, y)]
+            if len(partners) == 1:
+                found[x] = partners[0], by
+                free.remove(partners[0])
+    return found
+
+
+def _fit(x: Tensor, y: Tensor, perm: Perm | None) -> int | None:
+    """How well two declared shapes agree, or None if they cannot."""
+    if not (x.ranked and y.ranked):
+        return None if perm else 0
+    shape: Sequence[Dim] = x.shape if perm is None else [x.shape[axis] for axis in perm]
+    if len(shape) != y.rank:
+        return 0 if x.size is not None and squeezed(shape) == squeezed(y.shape) else None
+    if any(isinstance(n, int) and isinstance(m, int) and n != m for n, m in zip(shape, y.shape)):
+        return None
+    return sum(isinstance(n, int) == isinstance(m, int) for n, m in zip(shape, y.shape))
+
+
+def _input_links(x: Tensor, y: Tensor, by: str) -> list[Link]:
+    scores = {perm: score for perm in layouts(x.rank) if (score := _fit(x, y, perm)) is not None}
+    return [Link(x, y, by, perm) for perm in sorted(scores, key=lambda perm: -scores[perm])]
+
+
+def _described(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(f"'{t.name}' {t.stored}{list(t.shape) if t.ranked else ''}" for t in tensors) or "none"
+
+
+def wirings(pair: Pair) -> list[list[Link]]:
+    """Every way to feed B from A's inputs that names and shapes allow, the likeliest first."""
+    ours, theirs = pair.a.inputs, pair.b.inputs
+    named = _named(pair, ours, theirs)
+    rest = [x for x in ours if x not in named]
+    free = [y for y in theirs if all(y is not taken for taken, _ in named.values())]
+
+    def options() -> Iterator[list[Link]]:
+        for order in itertools.islice(itertools.permutations(free), 5040):
+            partners = named | {x: (y, "shape") for x, y in zip(rest, order)}
+            yield from map(list, itertools.product(*(_input_links(x, *partners[x]) for x in ours)))
+
+    found = list(itertools.islice(options(), _MOST_WIRINGS)) if len(ours) == len(theirs) else []
+    if not found:
+        raise InterfaceMismatch(f"the inputs differ: A takes {_described(ours)}; B takes {_described(theirs)}")
+    return found
+
+
+def _compared_outputs(side: Side, other: Side) -> list[Tensor]:
+    """A state that the other model keeps to itself shows in the steps that follow."""
+    hidden = set() if other.states else {output for output, _ in side.states.values()}
+    return [tensor for tensor in side.graph.outputs if tensor not in hidden]
+
+
+def output_links(pair: Pair, rank_of: Callable[[Tensor], int], distance: Callable[[Link], float]) -> list[Link]:
+    """Outputs are paired by name where they can be, and the rest by their values."""
+    ours, theirs = (list(dict.fromkeys(_compared_outputs(*sides))) for sides in ((pair.a, pair.b), (pair.b, pair.a)))
+    if len(ours) != len(theirs):
+        raise InterfaceMismatch(f"the outputs differ: A gives {_described(ours)}; B gives {_described(theirs)}")
+
+    def best(x: Tensor, y: Tensor, by: str) -> tuple[float, Link]:
+        plain, *moved = [(distance(link), link) for link in (Link(x, y, by, perm) for perm in layouts(rank_of(x)))]
+        # Another layout has to be clearly better: two outputs that are merely wrong keep their own.
+        return min([plain, *(option for option in moved if option[0] < plain[0] / 2)], key=lambda option: option[0])
+
+    found = {x: best(x, y, by)[1] for x, (y, by) in _named(pair, ours, theirs).items()}
+    taken = {link.b for link in found.values()}
+    options = [best(x, y, "value") for x in ours if x not in found for y in theirs if y not in taken]
+    for score, link in sorted(options, key=lambda option: option[0]):
+        if link.a not in found and link.b not in taken:
+            found[link.a] = link if math.isfinite(score) else Link(link.a, link.b, "elimination")
+            taken.add(link.b)
+    return [found[x] for x in ours]
+
+
+def own_links(pair: Pair, moved: Mapping[str, Perm]) -> tuple[list[Link], list[Link]]:
+    """For padconv's own conversion: the same names, order and types, and only the transposes that were asked for."""
+    a, b = pair.a, pair.b
+    sides = [(a.inputs, b.inputs), (_compared_outputs(a, b), _compared_outputs(b, a))]
+    for ours, theirs in sides:
+        typed = all(x.stored == y.stored or x.stored.kind == "O" for x, y in zip(ours, theirs))
+        if [x.name for x in ours] != [y.name for y in theirs] or not typed:
+            raise InterfaceMismatch(f"the interface changed from {_described(ours)} to {_described(theirs)}")
+    inputs, outputs = ([Link(x, y, "name", moved.get(x.name)) for x, y in zip(*side)] for side in sides)
+    return inputs, outputs

@@ -1,0 +1,115 @@
+"""Find the inner tensor of A that each one of B stands for, by its values. Names only break ties and bridge faults.
+
+A wrong guess cannot make a wrong model pass: a tensor is replaced only by a value that it agrees with.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+
+import numpy as np
+
+from padconv.schemas.graph import Array, Tensor
+from padconv.verification.matching.links import Link, Pair, Perm, in_half_range, layouts, plain_name, squeezed
+from padconv.verification.side import Side, Values
+
+NEAR = 0.6  # unrelated tensors are about 1.4 apart
+_NEIGHBOURS, _SAMPLED = 6, 256
+_HUGE, _LARGE = 1e15, 1e3
+
+
+def _tamed(x: Array) -> Array:
+    """Large values are compressed, or the rounding of a mask's -65504 would outweigh all that is not masked."""
+    x = (in_half_range(x) if x.dtype == np.float16 else x).astype(np.float64)
+    if np.abs(x).max(initial=0) < _LARGE:
+        return x
+    x = np.clip(np.nan_to_num(x), -_HUGE, _HUGE)
+    return np.asarray(np.clip(x, -_LARGE, _LARGE) * (1 + np.log(np.maximum(np.abs(x) / _LARGE, 1))))
+
+
+def _fingerprint(side: Side, tensor: Tensor, value: Array) -> Array:
+    """Figures that no layout changes."""
+    real = side.real(tensor, value).reshape(-1)
+    with np.errstate(all="ignore"):
+        found = np.array([real.mean(), np.abs(real).mean(), np.sqrt(real @ real / real.size)], np.float64)
+    return found if np.isfinite(found).all() else np.array([0, np.abs(_tamed(real)).mean(), 0], np.float64)
+
+
+@cache
+def _perms(ours: tuple[int, ...], theirs: tuple[int, ...]) -> list[Perm | None]:
+    """The transposes after which one shape may be a reshape of the other."""
+    found: dict[tuple[int, ...], Perm | None] = {}
+    every = itertools.permutations(range(len(ours))) if len(ours) <= 5 else ()
+    exact = [perm for perm in every if squeezed([ours[axis] for axis in perm]) == squeezed(theirs)]
+    usual = layouts(len(ours))
+    for perm in [
+        *(p for p in usual if (p or tuple(range(len(ours)))) in exact),
+        *exact,
+        *([] if exact else usual),
+        None,
+    ]:
+        found.setdefault(tuple(axis for axis in perm or range(len(ours)) if ours[axis] != 1), perm)
+    return list(found.values())
+
+
+def distance(want: Array, got: Array, step: float = 0) -> float:
+    """The typical error, as a share of how much the values vary."""
+    if want.shape != got.shape or not want.size:
+        return 0 if want.shape == got.shape else math.inf
+    a = _tamed(want).reshape(-1)
+    error, mean, square = a - _tamed(got).reshape(-1), float(a.sum()) / a.size, float(a @ a) / a.size
+    variation = math.sqrt(max(square - mean**2, 0)) + 1e-3 * math.sqrt(square) + step + 1e-30
+    return math.sqrt(float(error @ error) / a.size) / variation
+
+
+class Pairing:
+    """A's tensors on one sample, indexed for search."""
+
+    def __init__(self, pair: Pair, tensors: Iterable[Tensor], values: Values) -> None:
+        self.pair, self.values = pair, values
+        self.by_size: dict[int, list[Tensor]] = {}
+        self.by_name: dict[str, Tensor] = {}
+        for tensor in tensors:
+            self.by_size.setdefault(values[tensor].size, []).append(tensor)
+            self.by_name[plain_name(tensor.name)] = tensor
+        self.prints: dict[int, Array] = {}
+
+    def _candidates(self, tensor: Tensor, value: Array) -> list[Tensor]:
+        group = self.by_size.get(value.size, [])
+        if len(group) <= _NEIGHBOURS:
+            return group
+        if value.size not in self.prints:
+            self.prints[value.size] = np.array([_fingerprint(self.pair.a, t, self.values[t]) for t in group])
+        apart = np.abs(self.prints[value.size] - _fingerprint(self.pair.b, tensor, value)).sum(axis=1)
+        return [group[index] for index in np.sort(np.argpartition(apart, _NEIGHBOURS)[:_NEIGHBOURS])]
+
+    def _options(self, tensor: Tensor, value: Array, namesake: Tensor | None) -> Iterator[tuple[float, Link]]:
+        picks = np.random.default_rng(0).integers(value.size, size=_SAMPLED) if value.size > _SAMPLED else slice(None)
+        got = self.pair.b.real(tensor, value.flat[picks])
+        for other in dict.fromkeys([*filter(None, [namesake]), *self._candidates(tensor, value)]):
+            ours = self.values[other]
+            for perm in _perms(ours.shape, value.shape):
+                link = Link(other, tensor, "name" if other is namesake else "value", perm, inner=True)
+                want = self.pair.a.real(other, ours.transpose(perm or range(ours.ndim)).flat[picks])
+                yield distance(want, got, self.pair.step(link) or 0), link
+
+    def partner(self, tensor: Tensor, value: Array, refuted: Collection[Tensor], by_name: bool) -> Link | None:
+        """With `by_name`, a tensor that is like none is given its namesake: it may be the one that is wrong."""
+        namesake = self.by_name.get(plain_name(tensor.name))
+        if namesake is not None and self.values[namesake].size != value.size:
+            namesake = None
+        options = [option for option in self._options(tensor, value, namesake) if option[1].a not in refuted]
+        nearest = min((apart for apart, _ in options), default=math.inf)
+        if nearest >= NEAR:
+            return min((o for o in options if by_name and o[1].by == "name"), key=lambda o: o[0], default=(0, None))[1]
+        # A few values cannot tell a tensor from the same one after a clip, so near ties are compared in full.
+        close = [link for apart, link in options if apart <= nearest * 1.5 + 1e-6]
+        return close[0] if len(close) == 1 else min(close[:6], key=lambda link: self._full_distance(link, value))
+
+    def _full_distance(self, link: Link, value: Array) -> float:
+        with np.errstate(all="ignore"):
+            want, got = self.pair.comparable(link, self.values[link.a], value)
+            return float(np.abs(_tamed(want) - _tamed(got)).sum())

@@ -1,0 +1,1 @@
+"""From files to results: one module for each command."""

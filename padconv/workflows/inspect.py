@@ -1,0 +1,122 @@
+"""What `padconv inspect` shows. `docs/reports.md` describes the fields."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from padconv.converters.ir.builder import Context
+from padconv.converters.pipeline import convert, narrow, to_core
+from padconv.formats import op_roles
+from padconv.formats.containers.source import Source, naming
+from padconv.formats.padding import Padding, padding_of
+from padconv.formats.quant_params import find_grids
+from padconv.schemas.errors import Blocker, PadconvError, UnsupportedError
+from padconv.schemas.graph import OPAQUE, Node, Tensor
+from padconv.schemas.model import Model
+from padconv.schemas.options import ConvertOptions
+from padconv.schemas.pad import filling
+from padconv.schemas.quantization import Quantization
+
+
+@np.errstate(all="ignore")
+def describe(source: Source, input_shapes: Mapping[str, Sequence[int]], signature: str | None) -> dict[str, Any]:
+    model = source.read()
+    keys = [each.key for each, _ in model.signatures]
+    options = ConvertOptions(input_shapes, signature=signature or next(iter(keys), None))
+    with naming(source.label):
+        narrow(model, options)
+    grids, core = find_grids(model.graph, model.format), _core_nodes(source, options)
+    computed = {tensor.name: tensor for node in core for tensor in node.outputs}
+    return {
+        "model": source.label,
+        "format": model.format,
+        "opset": model.opset if model.format == "onnx" else None,
+        "signatures": keys,
+        "inputs": [_port(tensor, grids.get(tensor)) for tensor in model.graph.inputs],
+        "outputs": [_port(tensor, grids.get(tensor)) for tensor in model.graph.outputs],
+        "quantization": _scheme(model, grids),
+        "operators": dict(Counter(node.op for node in model.graph.walk()).most_common()),
+        "pads": _pads(model, grids, computed, {node.name: node for node in core if node.op == "Pad"}),
+        "blockers": [asdict(blocker) for blocker in _blockers(source, options)],
+    }
+
+
+def _core_nodes(source: Source, options: ConvertOptions) -> list[Node]:
+    """The converter knows sizes and pad amounts that a file only computes. A model that it refuses goes without."""
+    with contextlib.suppress(PadconvError):
+        model = source.read()
+        narrow(model, options)
+        return list(to_core(model, Context()).walk())
+    return []
+
+
+def _blockers(source: Source, options: ConvertOptions) -> Sequence[Blocker]:
+    try:
+        convert(source.read(), options, Context())
+    except PadconvError as error:
+        return (isinstance(error, UnsupportedError) and error.blockers) or [Blocker("", "", str(error))]
+    return []
+
+
+def _port(tensor: Tensor, grid: Quantization | None) -> dict[str, Any]:
+    return {
+        "name": tensor.name,
+        "type": "other" if tensor.stored == OPAQUE else tensor.stored.name,
+        "shape": [n if isinstance(n, int) else repr(n) for n in tensor.shape] if tensor.ranked else None,
+        "quantization": grid and {"scale": grid.step, "zero_point": int(grid.zero_point[0])},
+    }
+
+
+def _scheme(model: Model, grids: Mapping[Tensor, Quantization]) -> str:
+    weights: set[str] = set()
+    for node in model.graph.walk():
+        if node.op in op_roles.WEIGHTED | op_roles.DEQUANTIZERS | {"Cast", "DENSIFY"}:
+            for tensor in (t for t in node.inputs if t.data is not None and t.rank > 1 and t.stored.itemsize <= 2):
+                along = (
+                    tensor.quant.axis is not None
+                    if tensor.quant
+                    else node.op in op_roles.DEQUANTIZERS and (node.input(1).size or 0) > 1
+                )
+                weights.add(
+                    ("int4" if tensor.quant and tensor.quant.packed else tensor.stored.name) + " per channel" * along
+                )
+    activations = sorted({grid.dtype.name for grid in grids.values()})
+    if not weights and not activations:
+        return "none"
+    scheme = f"{' and '.join(activations) or 'float'} activations"
+    return f"{scheme}, {' and '.join(sorted(weights))} weights" if weights else scheme
+
+
+def _pads(
+    model: Model, grids: Mapping[Tensor, Quantization], computed: Mapping[str, Tensor], core_pads: Mapping[str, Node]
+) -> list[dict[str, Any]]:
+    found = []
+    for node in model.graph.walk():
+        x = op_roles.data_input(node)
+        known = x if model.format == "tflite" or x.name not in computed else computed[x.name]
+        padding = padding_of(node, known.shape if known.ranked else None, grids.get(x))
+        if node.op in op_roles.PADS and node.label in core_pads:
+            spec = core_pads[node.label].attrs["spec"]
+            spec = replace(spec, fill=padding.spec.fill) if padding and x in grids else spec
+            padding = Padding(spec, filling(spec))
+        if padding is not None:
+            fill = padding.spec.fill if padding.filling.startswith("constant") else None
+            found.append(
+                {
+                    "node": node.label,
+                    "operator": node.op,
+                    "kind": "implicit" if padding.rule else "explicit",
+                    "before": list(padding.spec.before),
+                    "after": list(padding.spec.after),
+                    "mode": padding.spec.mode,
+                    "fill": fill if fill is None or abs(fill) < float("inf") else str(fill),
+                    "description": str(padding),
+                }
+            )
+    return found

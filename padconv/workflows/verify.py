@@ -1,0 +1,117 @@
+"""Verification from files: find the two models of a pair, and run many pairs at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+
+from padconv.formats.containers.source import Source, open_all, open_one
+from padconv.runtimes.process import Child, Job
+from padconv.schemas.errors import InvalidInputError, PadconvError, UnsupportedError
+from padconv.schemas.options import VerifyOptions
+from padconv.schemas.report import Report
+from padconv.workflows.convert import Progress, other, renamed
+
+Pair = tuple[Path, Path | None]
+_SUFFIXES = (".tflite", ".lite", ".onnx")
+
+
+def compare_files(
+    a: Path, b: Path | None, options: VerifyOptions, member: str | None, progress: Progress | None = None
+) -> Report:
+    with Child(progress) as child:
+        return _compare(child, a, b, options, member)
+
+
+def _compare(child: Child, a: Path, b: Path | None, options: VerifyOptions, member: str | None) -> Report:
+    with ExitStack() as stack:
+        first = _open(stack, a, member)
+        second = _open(stack, b or _beside(a, first), member)
+        return child.run(Job(first, second, options))
+
+
+def _open(stack: ExitStack, path: Path, member: str | None) -> Source:
+    """`member` is for whichever of the two is a bundle."""
+    sources = stack.enter_context(open_all(path))
+    return sources[""] if "" in sources else stack.enter_context(open_one(path, member))
+
+
+def _beside(path: Path, source: Source) -> Path:
+    wanted = renamed(path, other(source.format))
+    found = [wanted] if wanted.exists() else [p for p in path.parent.iterdir() if _key(p) == renamed(path, "onnx")]
+    found = [p for p in found if p.name != path.name]
+    if len(found) != 1:
+        raise InvalidInputError(f"{path}: there is no {wanted.name} beside it; name the second model")
+    return found[0]
+
+
+def is_named_as_model(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+
+
+def _key(path: Path) -> Path | None:
+    """What the two files of a pair have in common."""
+    return renamed(path, "onnx") if is_named_as_model(path) else None
+
+
+def _models(folder: Path) -> dict[Path, list[Path]]:
+    found: dict[Path, list[Path]] = {}
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in sorted((Path(root, name) for name in names), key=lambda p: (".onnx" in p.name.lower(), p)):
+            if (key := _key(path)) and not path.name.startswith("."):
+                found.setdefault(key.relative_to(folder), []).append(path)
+    return found
+
+
+def find_pairs(a: Path, b: Path | None) -> list[Pair]:
+    """Models with the same name, in one folder or in two. One with no partner is paired with None."""
+    if b is not None and not b.is_dir():
+        raise InvalidInputError(f"{a}: this is a folder; name a model file inside it, or two folders")
+    groups = _models(a)
+    for key, paths in (_models(b) if b else {}).items():
+        groups.setdefault(key, []).extend(paths)
+    if not any(len(paths) > 1 for paths in groups.values()):
+        cause = "a TensorFlow SavedModel" if (a / "saved_model.pb").exists() else "a folder with no pair of models"
+        raise InvalidInputError(f"{a}: this is {cause}; a pair is NAME.tflite and NAME.onnx")
+    pairs: list[Pair] = []
+    for _, (first, *rest) in sorted(groups.items()):
+        pairs += [(first, second) for second in rest] or [(first, None)]
+    return pairs
+
+
+def compare_pairs(pairs: Sequence[Pair], options: VerifyOptions, jobs: int, root: Path) -> Iterator[Report]:
+    """A report for each pair, in order. A bad pair is a report too, so that it hides no other."""
+    with ExitStack() as stack:
+        count = min(jobs, len(pairs))
+        pool = ThreadPoolExecutor(count)
+        stack.callback(pool.shutdown, cancel_futures=True)  # runs last, when the children have been stopped
+        idle: SimpleQueue[Child] = SimpleQueue()
+        for _ in range(count):
+            idle.put(stack.enter_context(Child(None)))
+
+        def one(pair: Pair) -> Report:
+            a, b = pair
+            name = a.relative_to(root) if a.is_relative_to(root) else Path(a.name)
+            own = replace(options, repro=options.repro and options.repro / name.with_suffix(""))
+            child = idle.get()
+            try:
+                return _reported(a, b, lambda: _compare(child, a, b, own, None))
+            finally:
+                idle.put(child)
+
+        yield from pool.map(one, pairs)
+
+
+def _reported(a: Path, b: Path | None, compare: Callable[[], Report]) -> Report:
+    if b is None:
+        return Report(str(a), "", "unverified", "there is no model of the same name to compare it with")
+    try:
+        return compare()
+    except PadconvError as error:
+        return Report(str(a), str(b), "unverified" if isinstance(error, UnsupportedError) else "error", str(error))
