@@ -16,7 +16,7 @@ WORK = Path(__file__).parent / "work"
 @dataclass
 class Published:
     path: Path
-    shapes: dict[str, list[int]] = field(default_factory=dict)  # for the open sizes of an ONNX model
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # for the dynamic sizes of an ONNX model
     values: dict[str, int] = field(default_factory=dict)  # for inputs that allow only one
 
     @property

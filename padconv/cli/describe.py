@@ -43,10 +43,10 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
         yield f"{side}:"
         for port in found[side]:
             shape = "of any shape" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
-            grid = port["quantization"] and ", scale {scale:.6g}, zero point {zero_point}".format(
+            quant = port["quantization"] and ", scale {scale:.6g}, zero point {zero_point}".format(
                 **port["quantization"]
             )
-            yield f"  {port['name']}: {port['type']} {shape}{grid or ''}"
+            yield f"  {port['name']}: {port['type']} {shape}{quant or ''}"
     yield f"quantisation: {found['quantization']}"
     yield f"operators ({sum(found['operators'].values())}):"
     yield from _wrapped([f"{op}\0x{count}" for op, count in found["operators"].items()])

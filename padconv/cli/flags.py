@@ -63,7 +63,7 @@ shape_flag = click.option(
     metavar="[NAME:]SHAPE",
     multiple=True,
     callback=_shapes,
-    help="Fix an input's open sizes: 1,3,224,224 or 1x3x224x224 or [1, 3, 224, 224]. Repeatable.",
+    help="Fix an input's dynamic sizes: 1,3,224,224 or 1x3x224x224 or [1, 3, 224, 224]. Repeatable.",
 )
 runtime_flags = together(
     click.option(

@@ -1,1 +1,1 @@
-"""The two pipelines. Both go through one set of core operators, which `core.py` lists."""
+"""The two pipelines. Both go through one set of IR operators, which `ir/op_defs.py` defines."""

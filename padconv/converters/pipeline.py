@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from padconv.converters import ops  # noqa: F401 (importing it fills the operator tables)
-from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, export, needed_opset
-from padconv.converters.backends.tflite import float_operators, lower
+from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, ir_to_onnx, needed_opset
+from padconv.converters.backends.tflite import float_operators, ir_to_tflite
 from padconv.converters.backends.tflite_aliasing import protect_shared_memory
-from padconv.converters.frontends.onnx import upgrade
-from padconv.converters.frontends.tflite import lift
+from padconv.converters.frontends.onnx import onnx_to_ir
+from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import schedule
@@ -25,7 +25,7 @@ from padconv.converters.passes.rewriter import prune
 from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
-from padconv.schemas.graph import OPAQUE, Graph, Open, Tensor
+from padconv.schemas.graph import OPAQUE, Graph, SymbolicDim, Tensor
 from padconv.schemas.interface import cut, pin
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.options import ConvertOptions
@@ -67,8 +67,8 @@ def narrow(source: Model, options: ConvertOptions) -> None:
         graph.prune()
 
 
-def to_core(source: Model, context: Context) -> Graph:
-    """The source as core operators, before any pass."""
+def to_ir(source: Model, context: Context) -> Graph:
+    """The source as IR operators, before any pass."""
     for tensor in source.graph.inputs:
         if tensor.dtype == OPAQUE or tensor.dtype.kind in "cV":
             raise UnsupportedError(f"input '{tensor.name}' is not a tensor of real numbers")
@@ -82,15 +82,15 @@ def to_core(source: Model, context: Context) -> Graph:
         if tensor.quant is not None and tensor.quant.axis is not None:
             raise UnsupportedError(f"input '{tensor.name}' is quantised per channel")
     if source.format == "onnx":
-        return upgrade(source.graph, source.opset, context)
-    graph, states = lift(source.graph, context)
+        return onnx_to_ir(source.graph, source.opset, context)
+    graph, states = tflite_to_ir(source.graph, context)
     source.metadata.states += states
     return graph
 
 
 def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[Model, dict[str, tuple[int, ...]]]:
     context.half_weights = _has_half_weights(source.graph)
-    graph = to_core(source, context)
+    graph = to_ir(source, context)
     names = [tensor.name for tensor in source.graph.outputs]
     states = [state.output for state in source.metadata.states if state.output not in names]
     names += states[: len(graph.outputs) - len(names)]
@@ -115,12 +115,12 @@ def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
         context.half_weights = False
     schedule.for_onnx(graph, context, options.opset or DEFAULT_OPSET)
     opset = options.opset or needed_opset(graph)
-    return Model("onnx", export(graph, context, opset, options.qdq_type), opsets={"": opset})
+    return Model("onnx", ir_to_onnx(graph, context, opset, options.qdq_type), opsets={"": opset})
 
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
     schedule.for_tflite(graph, context)
-    result = lower(graph, context, options.fp16)
+    result = ir_to_tflite(graph, context, options.fp16)
     prune(result)
     fuse_activations(result)
     deduplicate(result, kept=result.outputs)
@@ -145,7 +145,7 @@ def _name_tensors(model: Model, names: Sequence[str]) -> None:
     prune(graph)
     for tensor in graph.inputs if model.format == "onnx" else ():
         for axis, n in enumerate(tensor.shape):
-            if isinstance(n, Open) and not n.name:
+            if isinstance(n, SymbolicDim) and not n.name:
                 n.name = f"{''.join(c if c.isalnum() else '_' for c in tensor.name)}_dim{axis}"
     for inner in graph.graphs():
         ends = {*inner.inputs, *inner.outputs} if inner is graph else set()
@@ -158,8 +158,8 @@ def _name_tensors(model: Model, names: Sequence[str]) -> None:
 
 
 def _add_shape_hint(error: UnsupportedError, graph: Graph) -> None:
-    inputs = [t for t in graph.inputs if symbolic.open_count(t.shape)]
+    inputs = [t for t in graph.inputs if symbolic.dynamic_count(t.shape)]
     if symbolic.NEEDS_FIXED_SIZE in str(error) and inputs:
         shapes = (",".join(str(n) if isinstance(n, int) else "N" for n in t.shape) for t in inputs)
         flags = " ".join(f"--input-shape {t.name}:{shape}" for t, shape in zip(inputs, shapes))
-        error.args = (f"{error}; pin the open sizes of input '{inputs[0].name}' with {flags}",)
+        error.args = (f"{error}; pin the dynamic sizes of input '{inputs[0].name}' with {flags}",)

@@ -26,12 +26,12 @@ class Table(dict[str, Handler]):
         return register
 
 
-from_tflite = Table()  # TFLite operator to core operators
-from_onnx = Table()  # ONNX operator, at any opset, to core operators
-to_tflite = Table()  # core operator to TFLite operators, or to other core operators
-to_onnx = Table()  # core operator to ONNX operators; one with no entry is written as it is
+from_tflite = Table()  # TFLite operator to IR operators
+from_onnx = Table()  # ONNX operator, at any opset, to IR operators
+to_tflite = Table()  # IR operator to TFLite operators, or to other IR operators
+to_onnx = Table()  # IR operator to ONNX operators; one with no entry is written as it is
 
-# For each core operator with an integer TFLite kernel: whether a node with quantised tensors can use it.
+# For each IR operator with an integer TFLite kernel: whether a node with quantised tensors can use it.
 INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {}
 
 

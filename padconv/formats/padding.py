@@ -10,7 +10,7 @@ import numpy as np
 
 from padconv.formats import op_roles
 from padconv.schemas.errors import MALFORMED, InvalidInputError, PadconvError
-from padconv.schemas.graph import ABSENT, Dim, Node, Open, Tensor
+from padconv.schemas.graph import ABSENT, Dim, Node, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec, filling
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
@@ -38,11 +38,11 @@ class Padding:
         return f"{self.filling} {self.amounts}" + (f" ({self.rule})" if self.rule else "")
 
 
-def padding_of(node: Node, shape: Sequence[Dim] | None, grid: Quantization | None = None) -> Padding | None:
-    """`shape` and `grid` are those of the node's data input, where they are known."""
+def padding_of(node: Node, shape: Sequence[Dim] | None, quant: Quantization | None = None) -> Padding | None:
+    """`shape` and `quant` are those of the node's data input, where they are known."""
     try:
         if node.op in op_roles.PADS:
-            spec = _onnx_pad(node, shape, grid) if node.op == "Pad" else _tflite_pad(node, shape)
+            spec = _onnx_pad(node, shape, quant) if node.op == "Pad" else _tflite_pad(node, shape)
             return Padding(spec, filling(spec))
         return _window_padding(node, shape)
     except (*MALFORMED, PadconvError):  # an illegal pad is for the converter or the runtime to report
@@ -67,10 +67,10 @@ def _tflite_pad(node: Node, shape: Sequence[Dim] | None) -> PadSpec:
     return PadSpec.from_tflite(pairs, fill=_fill(node.input(2)))
 
 
-def _onnx_pad(node: Node, shape: Sequence[Dim] | None, grid: Quantization | None) -> PadSpec:
+def _onnx_pad(node: Node, shape: Sequence[Dim] | None, quant: Quantization | None) -> PadSpec:
     mode, fill = node.attrs.get("mode", "constant"), node.attrs.get("value", _fill(node.input(2)))
-    if grid is not None and fill is not None:
-        fill = float(grid.real(np.array(fill, np.int32)))
+    if quant is not None and fill is not None:
+        fill = float(quant.real(np.array(fill, np.int32)))
     pads, axes = node.attrs.get("pads") or node.attrs.get("paddings"), node.input(3)
     if pads is None and node.input(1).data is not None and (axes is ABSENT or (axes.data is not None and shape)):
         pads = node.inputs[1].ints()
@@ -118,7 +118,7 @@ def _window_padding(node: Node, shape: Sequence[Dim] | None) -> Padding | None:
     window = _tflite_window(node) if lite else onnx_window(node)
     if window is None or not (window.padded or node.attrs.get("output_shape")):
         return None
-    sizes = [Open() for _ in window.kernel] if not shape else shape[1:-1] if lite else shape[2:]
+    sizes = [SymbolicDim() for _ in window.kernel] if not shape else shape[1:-1] if lite else shape[2:]
     if node.op not in _TRANSPOSED:
         resolved = window.resolved(sizes)
     elif not lite:

@@ -1,4 +1,4 @@
-"""Which tensors hold quantised integers, and on what grid. TFLite declares it; in ONNX the operators tell."""
+"""Which tensors hold quantised integers, and with what parameters. TFLite declares it; in ONNX the operators tell."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _INTEGER_COPIES = (
 
 
 def _described(node: Node, at: int) -> Quantization | None:
-    """The grid whose scale is input `at`, and whose zero point is the next."""
+    """The quantisation whose scale is input `at`, and whose zero point is the next."""
     scale, zero = node.input(at), node.input(at + 1)
     if scale.data is None or scale.data.size != 1 or (zero is not ABSENT and zero.data is None):
         return None
@@ -34,29 +34,29 @@ def _of_result(node: Node) -> Quantization | None:
     return None
 
 
-def find_grids(graph: Graph, kind: Format) -> dict[Tensor, Quantization]:
+def find_quant_params(graph: Graph, kind: Format) -> dict[Tensor, Quantization]:
     if kind == "tflite":
         return {t: t.quant for t in graph.tensors() if t.quant and t.quant.axis is None and t.data is None}
     found: dict[Tensor, Quantization] = {}
     for node in graph.nodes:
-        grid = _of_result(node) or (found.get(node.input(0)) if node.op in _INTEGER_COPIES else None)
-        if grid and node.outputs:
-            found.setdefault(node.output, grid)
+        quant = _of_result(node) or (found.get(node.input(0)) if node.op in _INTEGER_COPIES else None)
+        if quant and node.outputs:
+            found.setdefault(node.output, quant)
     for node in reversed(graph.nodes):
         x = node.input(0)
         if x.data is not None or x is ABSENT:
             continue
         if node.op in op_roles.DEQUANTIZERS or ("QLinear" in node.op and "Concat" not in node.op):
-            grid = _described(node, 1)
+            quant = _described(node, 1)
         else:
-            grid = found.get(node.output) if node.op in _INTEGER_COPIES else None
-        if grid:
-            found.setdefault(x, grid)
+            quant = found.get(node.output) if node.op in _INTEGER_COPIES else None
+        if quant:
+            found.setdefault(x, quant)
     return found
 
 
-def step_of(tensor: Tensor, grids: dict[Tensor, Quantization]) -> float | None:
-    """The step of a tensor's grid, or of the grid that it was dequantised from."""
-    while tensor not in grids and tensor.producer is not None and tensor.op in op_roles.COPIES:
+def step_of(tensor: Tensor, quants: dict[Tensor, Quantization]) -> float | None:
+    """A tensor's scale, or that of the tensor that it was dequantised from."""
+    while tensor not in quants and tensor.producer is not None and tensor.op in op_roles.COPIES:
         tensor = op_roles.data_input(tensor.producer)
-    return grids[tensor].step if tensor in grids else None
+    return quants[tensor].step if tensor in quants else None

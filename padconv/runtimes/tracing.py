@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import ABSENT, Array, Graph, Node, Open, Tensor
+from padconv.schemas.graph import ABSENT, Array, Graph, Node, SymbolicDim, Tensor
 from padconv.verification.side import Side, Values, reading
 
 
-class Probe:
+class Tracer:
     def __init__(self, side: Side) -> None:
         self.side, self.graph = side, side.graph
         self.order = {node: index for index, node in enumerate(side.graph.nodes)}
@@ -36,7 +36,7 @@ class Probe:
                 unclipped = set(readers) <= op_roles.CLIPS and node.op not in op_roles.PADS
                 if tensor in self.side.varying and tensor is not ABSENT and not unclipped:
                     numeric = not self.side.lite or tensor.dtype.kind == "f"
-                    if numeric and (self.side.lite or not shadow or tensor in self.side.grids):
+                    if numeric and (self.side.lite or not shadow or tensor in self.side.quants):
                         found.append(tensor)
         return found
 
@@ -53,7 +53,7 @@ class Probe:
     def holds_values(self, tensor: Tensor, value: object) -> bool:
         """Sizes, indices and flags are never replaced: they follow exactly from what is."""
         return (
-            isinstance(value, np.ndarray) and value.size > 0 and (value.dtype.kind == "f" or tensor in self.side.grids)
+            isinstance(value, np.ndarray) and value.size > 0 and (value.dtype.kind == "f" or tensor in self.side.quants)
         )
 
     def run(self, samples: Sequence[Values], forced: Sequence[Values] = ()) -> list[Values]:
@@ -79,7 +79,7 @@ class Probe:
         """An input that can take a tensor's place."""
         port = replace(tensor.like(), name=f"{tensor.name}/given", ranked=True)
         if not self.side.lite:
-            port.dtype, port.shape = value.dtype, tuple(Open() for _ in value.shape)
+            port.dtype, port.shape = value.dtype, tuple(SymbolicDim() for _ in value.shape)
         return port
 
     def segment(self, tensor: Tensor, known: Collection[Tensor]) -> tuple[list[Node], list[Tensor]]:

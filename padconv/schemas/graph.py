@@ -1,4 +1,4 @@
-"""The one graph type. It holds a TFLite file, an ONNX file, or the core operators between them."""
+"""The one graph type. It holds a TFLite file, an ONNX file, or the IR operators between them."""
 
 from __future__ import annotations
 
@@ -23,28 +23,33 @@ BOOL: DType = np.dtype(np.bool_)
 OPAQUE: DType = np.dtype(object)  # strings, sequences, handles, and types that a file leaves unsaid
 
 
-class Open:
+class SymbolicDim:
     """A dimension whose size is known only at run time. Two dimensions are equal if they are the same object."""
 
     __slots__ = ("_derived", "name", "origin")
 
-    def __init__(self, name: str = "", origin: tuple[Open, Hashable] | None = None) -> None:
+    def __init__(self, name: str = "", origin: tuple[SymbolicDim, Hashable] | None = None) -> None:
         self.name = name
         self.origin = origin
-        self._derived: dict[Hashable, Open] = {}
+        self._derived: dict[Hashable, SymbolicDim] = {}
 
-    def derive(self, how: Hashable) -> Open:
+    def derive(self, how: Hashable) -> SymbolicDim:
         """A size computed from this one. The same computation gives the same object."""
         if how not in self._derived:
-            self._derived[how] = Open(origin=(self, how))
+            self._derived[how] = SymbolicDim(origin=(self, how))
         return self._derived[how]
 
     def __repr__(self) -> str:
         return self.name or "?"
 
 
-Dim: TypeAlias = int | Open
+Dim: TypeAlias = int | SymbolicDim
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+def name_set(text: str) -> frozenset[str]:
+    """Names of operators or types, written with spaces between them."""
+    return frozenset(text.split())
 
 
 def element_count(shape: Sequence[Dim]) -> int | None:

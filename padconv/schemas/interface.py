@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.graph import Graph, Open, Tensor
+from padconv.schemas.graph import Graph, SymbolicDim, Tensor
 
 
 def listed(names: Iterable[str]) -> str:
@@ -29,19 +29,19 @@ def fits(tensor: Tensor, shape: Sequence[int]) -> bool:
     if not tensor.ranked:
         return True
     return len(shape) == tensor.rank and all(
-        isinstance(n, Open) or n == m or m < 0 for n, m in zip(tensor.shape, shape)
+        isinstance(n, SymbolicDim) or n == m or m < 0 for n, m in zip(tensor.shape, shape)
     )
 
 
 def pin(graph: Graph, shapes: Mapping[str, Sequence[int]], aliases: Mapping[str, str]) -> None:
-    """Give open dimensions their sizes. A size of -1 leaves one as it is."""
+    """Give dynamic dimensions their sizes. A size of -1 leaves one as it is."""
     for name, shape in shapes.items():
         tensor = find_input(graph.inputs, name, aliases)
         if not fits(tensor, shape):
             raise InvalidInputError(
                 f"input '{tensor.name}' has the shape {list(tensor.shape)}, which {list(shape)} does not fit"
             )
-        declared = tensor.shape if tensor.ranked else [Open() for _ in shape]
+        declared = tensor.shape if tensor.ranked else [SymbolicDim() for _ in shape]
         tensor.shape, tensor.ranked = tuple(old if n < 0 else int(n) for old, n in zip(declared, shape)), True
 
 

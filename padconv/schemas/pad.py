@@ -77,7 +77,7 @@ class PadSpec:
         return [*self.before, *self.after]
 
     def output_shape(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
-        """The padded shape, with None for an open size. Raises InvalidInputError if the pad is illegal for `shape`."""
+        """The padded shape, with None for a dynamic size. Raises InvalidInputError if the pad is illegal here."""
         if len(shape) != len(self.before):
             raise InvalidInputError(f"the pad covers {len(self.before)} axes, but the tensor has {len(shape)}")
         sizes: list[int | None] = []

@@ -1,4 +1,4 @@
-"""The integer grid that a quantised tensor's real values lie on."""
+"""Quantisation parameters: how a tensor's stored integers stand for real values."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Quantization:
 
     @property
     def range(self) -> tuple[float, float]:
-        """The least and the greatest real value of a grid with one scale."""
+        """The least and the greatest real value, where there is one scale."""
         return self.nearest(-np.inf), self.nearest(np.inf)
 
     def nearest(self, real: float) -> float:
@@ -69,7 +69,7 @@ class Quantization:
             )
 
     def stored_as(self, dtype: Any) -> Quantization:
-        """The same 8-bit grid with the other signedness. Any other grid stays as it is."""
+        """The same 8-bit parameters with the other signedness. Any others stay as they are."""
         target = np.dtype(dtype)
         if self.dtype.itemsize != 1 or self.dtype == target or self.packed:
             return self

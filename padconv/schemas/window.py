@@ -138,7 +138,7 @@ class WindowPadding:
         return before, max(reach - n - before, 0)
 
     def resolved(self, sizes: Sequence[Dim]) -> WindowPadding | None:
-        """This window with plain numbers for pads, or None if they vary with an open size."""
+        """This window with plain numbers for pads, or None if they vary with a dynamic size."""
         if self.rule == "explicit" and not self.ceil:
             return self
         found = [{self._needed(axis, n) for n in self._probes(axis, size)} for axis, size in enumerate(sizes)]

@@ -67,7 +67,7 @@ def _rounds(side: Side, nodes: Sequence[Node]) -> bool:
     """Whether operators that only copy values also move them to another grid."""
     made = {tensor for node in nodes for tensor in node.outputs}
     taken = [t for node in nodes for t in node.inputs if t not in made and (t in side.varying or side.step(t))]
-    steps = {side.step(t) for t in taken} | {side.grids[t].step for t in made if t in side.grids}
+    steps = {side.step(t) for t in taken} | {side.quants[t].step for t in made if t in side.quants}
     return len(steps) > 1 or any(node.op in op_roles.CLIPS for node in nodes)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
-from padconv.formats.quant_params import find_grids, step_of
+from padconv.formats.quant_params import find_quant_params, step_of
 from padconv.formats.staging import write_model
 from padconv.runtimes import workarounds
 from padconv.runtimes.runner import (
@@ -66,7 +66,7 @@ class Side:
         self.windows = workarounds.misread_windows(model)
         self.changes += rewritten
         self.changes += ["auto_pad as explicit pads, since ONNX Runtime misreads it here"] * bool(self.windows)
-        self.grids = find_grids(self.graph, model.format)
+        self.quants = find_quant_params(self.graph, model.format)
         self.signature = model.metadata.signature or Signature()
         ports = [{t.name: t for t in side} for side in (self.graph.inputs, self.graph.outputs)]
         states = [s for s in model.metadata.states if s.input in ports[0] and s.output in ports[1]]
@@ -103,10 +103,10 @@ class Side:
         return any(tensor in self.varying for tensor in self.half_tensors)
 
     def step(self, tensor: Tensor) -> float | None:
-        return step_of(tensor, self.grids)
+        return step_of(tensor, self.quants)
 
     def real(self, tensor: Tensor, value: Array) -> Array:
-        return self.grids[tensor].real(value) if tensor in self.grids and value.dtype.kind in "iu" else value
+        return self.quants[tensor].real(value) if tensor in self.quants and value.dtype.kind in "iu" else value
 
     def fall_back(self) -> bool:
         """Move on to the next way of running the model, if there is one."""
@@ -157,7 +157,7 @@ class Side:
         graph = self.graph if self.changes or self.engines[0][1] else None
         return self._run("main", graph, self.engines[0][0], samples)
 
-    def run_otherwise(self, samples: Sequence[Values]) -> list[Values]:
+    def run_alternate_kernels(self, samples: Sequence[Values]) -> list[Values]:
         """With the runtime's other kernels; or as the file is, if `run` takes a more exact form of it.
 
         Not for a side that fell back: it has only one way of running.

@@ -15,9 +15,9 @@ from padconv.runtimes.runner import LoadError, RunError, check_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Report, Verdict
-from padconv.verification.compare.alternate_kernels import try_other_kernels
-from padconv.verification.compare.layerwise import Check, Finding, Stepper
-from padconv.verification.compare.outputs import Ends, all_pass
+from padconv.verification.compare.alternate_kernels import try_alternate_kernels
+from padconv.verification.compare.layerwise import Check, Finding, LayerwiseComparison
+from padconv.verification.compare.outputs import OutputComparison, all_pass
 from padconv.verification.diagnosis.fault import diagnose, rows_axis, step_of_check
 from padconv.verification.diagnosis.heat import heat_map
 from padconv.verification.diagnosis.repro import save_repro
@@ -36,10 +36,10 @@ _HEAT_MAPS = 4
 
 
 def judge(job: Job, scratch: Path, send: Callable[[Stage], None]) -> Report:
-    return _Judge(job, scratch, send).judge()
+    return _Verifier(job, scratch, send).judge()
 
 
-class _Judge:
+class _Verifier:
     def __init__(self, job: Job, scratch: Path, send: Callable[[Stage], None]) -> None:
         self.job, self.options, self.scratch, self.send = job, job.options, scratch, send
         self.report = Report(job.a.label, job.b.label)
@@ -73,7 +73,7 @@ class _Judge:
             self._save_repro(self.options.repro, pair, ends)
         return self.report
 
-    def _run(self, pair: Pair) -> Ends:
+    def _run(self, pair: Pair) -> OutputComparison:
         origin, report = self.job.origin, self.report
         if origin is None:
             wirings = interface.wirings(pair)
@@ -98,26 +98,26 @@ class _Judge:
             report.notes.append(f"the state was carried over {counted(len(trials), 'step')}")
         report.inputs, report.samples = [pair.match(link) for link in inputs], len(trials)
         report.shapes = list({str(trial.shapes): trial.shapes for trial in trials}.values())
-        return Ends(pair, inputs, outputs, trials)
+        return OutputComparison(pair, inputs, outputs, trials)
 
-    def _compare(self, pair: Pair, ends: Ends) -> None:
+    def _compare(self, pair: Pair, ends: OutputComparison) -> None:
         report, self.share = self.report, 0.5
         report.outputs = ends.results()
         agree, explicit = all_pass(ends.gaps), is_explicit(pair)
-        coarse = bool(pair.a.grids or pair.b.grids or pair.half) and not explicit
-        if not coarse and (agree or explicit):
+        low_precision = bool(pair.a.quants or pair.b.quants or pair.half) and not explicit
+        if not low_precision and (agree or explicit):
             self._conclude_end_to_end(ends, agree)
         constant, empty = ends.constant(), ends.without_numbers()
         for link in (link for link in constant if link not in empty):
             report.warnings.append(
                 f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
             )
-        excused = try_other_kernels(ends, report, agree, coarse)
+        excused = try_alternate_kernels(ends, report, agree, low_precision)
         report.outputs = ends.results()
         if excused:
             self.conclude("verified", excused)
-        elif (doubtful := coarse or not agree or bool(constant) or ends.faint()) or self.options.detail:
-            self._step_through(pair, ends, agree, coarse, decisive=doubtful and not explicit)
+        elif (doubtful := low_precision or not agree or bool(constant) or ends.faint()) or self.options.detail:
+            self._step_through(pair, ends, agree, low_precision, decisive=doubtful and not explicit)
         if empty and report.ok:
             self.conclude("unverified", f"output '{empty[0].a.name}' is NaN or infinite throughout; pass --inputs")
         for link in sorted(ends.links, key=lambda k: -ends.worst(k)[0].excess)[: _HEAT_MAPS * self.options.detail]:
@@ -125,7 +125,7 @@ class _Judge:
             rows = rows_axis(pair.a, link, want.shape)
             report.heat_maps += heat_map(f"output '{link.a.name}'", want, got, ends.tolerances[link], rows)
 
-    def _conclude_end_to_end(self, ends: Ends, agree: bool, more: str = "") -> None:
+    def _conclude_end_to_end(self, ends: OutputComparison, agree: bool, more: str = "") -> None:
         link = max(ends.links, key=lambda k: ends.worst(k)[0].excess)
         worst, step, report = ends.worst(link)[0], ends.pair.step(link), self.report
         if agree:
@@ -136,7 +136,7 @@ class _Judge:
             how = worst.problem or f"off by {amount(worst.error, step)} where {amount(worst.allowed, step)} is allowed"
             self.conclude("mismatch", f"output '{link.a.name}' differs: {how}{more}")
 
-    def _batches(self, ends: Ends, everything: bool) -> list[Sequence[Trial]]:
+    def _batches(self, ends: OutputComparison, everything: bool) -> list[Sequence[Trial]]:
         if ends.pair.a.stateful or ends.pair.b.stateful:
             return [ends.trials]
         order = sorted(range(len(ends.trials)), key=lambda n: -ends.excess(n))
@@ -144,40 +144,46 @@ class _Judge:
         first = ends.trials[chosen[0]].shapes
         return [[ends.trials[n]] for n in sorted(chosen, key=lambda n: ends.trials[n].shapes != first)]
 
-    def _step_through(self, pair: Pair, ends: Ends, agree: bool, coarse: bool, decisive: bool) -> None:
+    def _step_through(
+        self, pair: Pair, ends: OutputComparison, agree: bool, low_precision: bool, decisive: bool
+    ) -> None:
         """With `decisive`, this sets the verdict; without, it only adds to the report."""
-        report, stepper, batches = self.report, Stepper(pair, ends.inputs, ends.links), self._batches(ends, coarse)
-        if not agree and not coarse:
+        report, layerwise, batches = (
+            self.report,
+            LayerwiseComparison(pair, ends.inputs, ends.links),
+            self._batches(ends, low_precision),
+        )
+        if not agree and not low_precision:
             self._conclude_end_to_end(ends, agree)
         try:
             for index, batch in enumerate(batches):
                 self.share = 0.6 + 0.4 * index / len(batches)
-                if finding := stepper.compare(batch):
+                if finding := layerwise.compare(batch):
                     self.finding = finding
                     break
         except (RunError, UnsupportedError) as error:
             report.warnings.append(f"inner tensors could not be compared: {error}")
-            if coarse:
+            if low_precision:
                 self._conclude_end_to_end(ends, agree)
             if decisive and not agree and all(gap.error <= _AS_TOUCHY * own for _, gap, own in ends.failing()):
                 self.conclude("unverified", f"{report.summary}, but rounding alone moves A's own about as far")
             return
-        checks = sorted(stepper.worst.values(), key=lambda c: stepper.b.order.get(c.link.b.producer, -1))  # type: ignore[arg-type]
+        checks = sorted(layerwise.worst.values(), key=lambda c: layerwise.b.order.get(c.link.b.producer, -1))  # type: ignore[arg-type]
         report.steps = [step_of_check(pair, check) for check in checks]
         worst = max(checks, key=lambda check: check.gap.excess)
         if self.finding and (decisive or not agree):
             self._blame(pair, self.finding)
-        elif decisive and (coarse or not agree):
+        elif decisive and (low_precision or not agree):
             step = pair.step(worst.link)
             count = f"{counted(len(checks), 'tensor')} on {counted(report.samples, 'sample')}"
             figure = f"largest error {amount(worst.gap.error, step)} ({amount(worst.gap.allowed, step)} allowed)"
-            if coarse or self._is_rounding(ends, checks):
+            if low_precision or self._is_rounding(ends, checks):
                 self.conclude("verified", f"operator by operator, {figure}, over {count}")
             else:
                 nearest = step_of_check(pair, worst).operator
                 self._conclude_end_to_end(ends, agree, f"; no one operator is past its limit, and {nearest} is nearest")
 
-    def _is_rounding(self, ends: Ends, checks: Sequence[Check]) -> bool:
+    def _is_rounding(self, ends: OutputComparison, checks: Sequence[Check]) -> bool:
         """Every operator agrees. That excuses the outputs if A is as touchy by itself, or no operator comes close."""
         failing, plain = ends.failing(), all(is_plain_rounding(check.gap, check.a_nodes) for check in checks)
         if not plain and any(gap.error > _AMPLIFIED * own for _, gap, own in failing):
@@ -199,7 +205,7 @@ class _Judge:
             f"first difference: '{link.a.name}'", want, got, finding.check.tolerance, rows
         )
 
-    def _save_repro(self, folder: Path, pair: Pair, ends: Ends) -> None:
+    def _save_repro(self, folder: Path, pair: Pair, ends: OutputComparison) -> None:
         def differ(a: Path, b: Path, inputs: Path) -> bool:
             options = VerifyOptions(inputs=inputs, rtol=self.options.rtol, atol=self.options.atol)
             job = Job(Source(a, pair.a.source.format, "a"), Source(b, pair.b.source.format, "b"), options)

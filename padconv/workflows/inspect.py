@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.ir.builder import Context
-from padconv.converters.pipeline import convert, narrow, to_core
+from padconv.converters.pipeline import convert, narrow, to_ir
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.padding import Padding, padding_of
-from padconv.formats.quant_params import find_grids
+from padconv.formats.quant_params import find_quant_params
 from padconv.schemas.errors import Blocker, PadconvError, UnsupportedError
 from padconv.schemas.graph import OPAQUE, Node, Tensor
 from padconv.schemas.model import Model
@@ -31,28 +31,28 @@ def describe(source: Source, input_shapes: Mapping[str, Sequence[int]], signatur
     options = ConvertOptions(input_shapes, signature=signature or next(iter(keys), None))
     with naming(source.label):
         narrow(model, options)
-    grids, core = find_grids(model.graph, model.format), _core_nodes(source, options)
-    computed = {tensor.name: tensor for node in core for tensor in node.outputs}
+    quants, ir_nodes = find_quant_params(model.graph, model.format), _ir_nodes(source, options)
+    computed = {tensor.name: tensor for node in ir_nodes for tensor in node.outputs}
     return {
         "model": source.label,
         "format": model.format,
         "opset": model.opset if model.format == "onnx" else None,
         "signatures": keys,
-        "inputs": [_port(tensor, grids.get(tensor)) for tensor in model.graph.inputs],
-        "outputs": [_port(tensor, grids.get(tensor)) for tensor in model.graph.outputs],
-        "quantization": _scheme(model, grids),
+        "inputs": [_port(tensor, quants.get(tensor)) for tensor in model.graph.inputs],
+        "outputs": [_port(tensor, quants.get(tensor)) for tensor in model.graph.outputs],
+        "quantization": _scheme(model, quants),
         "operators": dict(Counter(node.op for node in model.graph.walk()).most_common()),
-        "pads": _pads(model, grids, computed, {node.name: node for node in core if node.op == "Pad"}),
+        "pads": _pads(model, quants, computed, {node.name: node for node in ir_nodes if node.op == "Pad"}),
         "blockers": [asdict(blocker) for blocker in _blockers(source, options)],
     }
 
 
-def _core_nodes(source: Source, options: ConvertOptions) -> list[Node]:
+def _ir_nodes(source: Source, options: ConvertOptions) -> list[Node]:
     """The converter knows sizes and pad amounts that a file only computes. A model that it refuses goes without."""
     with contextlib.suppress(PadconvError):
         model = source.read()
         narrow(model, options)
-        return list(to_core(model, Context()).walk())
+        return list(to_ir(model, Context()).walk())
     return []
 
 
@@ -64,16 +64,16 @@ def _blockers(source: Source, options: ConvertOptions) -> Sequence[Blocker]:
     return []
 
 
-def _port(tensor: Tensor, grid: Quantization | None) -> dict[str, Any]:
+def _port(tensor: Tensor, quant: Quantization | None) -> dict[str, Any]:
     return {
         "name": tensor.name,
         "type": "other" if tensor.stored == OPAQUE else tensor.stored.name,
         "shape": [n if isinstance(n, int) else repr(n) for n in tensor.shape] if tensor.ranked else None,
-        "quantization": grid and {"scale": grid.step, "zero_point": int(grid.zero_point[0])},
+        "quantization": quant and {"scale": quant.step, "zero_point": int(quant.zero_point[0])},
     }
 
 
-def _scheme(model: Model, grids: Mapping[Tensor, Quantization]) -> str:
+def _scheme(model: Model, quants: Mapping[Tensor, Quantization]) -> str:
     weights: set[str] = set()
     for node in model.graph.walk():
         if node.op in op_roles.WEIGHTED | op_roles.DEQUANTIZERS | {"Cast", "DENSIFY"}:
@@ -86,7 +86,7 @@ def _scheme(model: Model, grids: Mapping[Tensor, Quantization]) -> str:
                 weights.add(
                     ("int4" if tensor.quant and tensor.quant.packed else tensor.stored.name) + " per channel" * along
                 )
-    activations = sorted({grid.dtype.name for grid in grids.values()})
+    activations = sorted({quant.dtype.name for quant in quants.values()})
     if not weights and not activations:
         return "none"
     scheme = f"{' and '.join(activations) or 'float'} activations"
@@ -94,16 +94,16 @@ def _scheme(model: Model, grids: Mapping[Tensor, Quantization]) -> str:
 
 
 def _pads(
-    model: Model, grids: Mapping[Tensor, Quantization], computed: Mapping[str, Tensor], core_pads: Mapping[str, Node]
+    model: Model, quants: Mapping[Tensor, Quantization], computed: Mapping[str, Tensor], ir_pads: Mapping[str, Node]
 ) -> list[dict[str, Any]]:
     found = []
     for node in model.graph.walk():
         x = op_roles.data_input(node)
         known = x if model.format == "tflite" or x.name not in computed else computed[x.name]
-        padding = padding_of(node, known.shape if known.ranked else None, grids.get(x))
-        if node.op in op_roles.PADS and node.label in core_pads:
-            spec = core_pads[node.label].attrs["spec"]
-            spec = replace(spec, fill=padding.spec.fill) if padding and x in grids else spec
+        padding = padding_of(node, known.shape if known.ranked else None, quants.get(x))
+        if node.op in op_roles.PADS and node.label in ir_pads:
+            spec = ir_pads[node.label].attrs["spec"]
+            spec = replace(spec, fill=padding.spec.fill) if padding and x in quants else spec
             padding = Padding(spec, filling(spec))
         if padding is not None:
             fill = padding.spec.fill if padding.filling.startswith("constant") else None

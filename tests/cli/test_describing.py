@@ -37,7 +37,7 @@ def test_every_pad_is_shown_in_both_formats(tmp_path):
     ]
 
 
-def test_same_padding_depends_on_an_open_size(tmp_path):
+def test_same_padding_depends_on_a_dynamic_size(tmp_path):
     source = network(tmp_path / "a.onnx", shape="N,3,H,W")
     assert pads(source)[1][3:] == ([None, None], [None, None])
     assert pads(source, "--input-shape", "1x3x21x26")[1][3:] == ([1, 0], [1, 1])

@@ -189,11 +189,11 @@ def test_a_damaged_tflite_file(tmp_path, cause):
     ("scale", "zero", "cause"),
     [([np.nan], [0], "scale"), ([-1], [0], "scale"), ([1, 1], [0, 0], "2 scales"), ([1], [128], "zero point")],
 )
-def test_an_impossible_grid(tmp_path, scale, zero, cause):
+def test_an_impossible_scale(tmp_path, scale, zero, cause):
     x = tensor("x", (3,), np.int8, 1)
     path = tflite_file(tmp_path / "m.tflite", [x], [Node("DEQUANTIZE", [x], [tensor("y", (3,))])])
-    grid = table("QuantizationParameters", scale=scale, zeroPoint=zero)
-    assert_refused(edit(path, lambda _, graph: setattr(graph.tensors[0], "quantization", grid)), 2, cause)
+    quant = table("QuantizationParameters", scale=scale, zeroPoint=zero)
+    assert_refused(edit(path, lambda _, graph: setattr(graph.tensors[0], "quantization", quant)), 2, cause)
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_ethos_u_scratch_tensors_have_no_value(tmp_path):
     assert_refused(tflite_file(tmp_path / "m.tflite", [x], [node]), 3, "Ethos-U", "before Vela")
 
 
-def _grid(kind, code):
+def _quant(kind, code):
     def change(_, graph):
         graph.tensors[1].type = 9
         graph.tensors[1].quantization = table("QuantizationParameters", detailsType=code, details=table(kind))
@@ -232,8 +232,8 @@ def _options(**fields):
 
 
 NEWER = {
-    "blockwise": _grid("BlockwiseQuantization", 2),
-    "multi-axis": _grid("MultiAxisQuantization", 3),
+    "blockwise": _quant("BlockwiseQuantization", 2),
+    "multi-axis": _quant("MultiAxisQuantization", 3),
     "data type": lambda _, graph: setattr(graph.tensors[1], "type", 19),
     "external buffer": lambda _, graph: setattr(graph.tensors[1], "externalBuffer", 1),
     "an option of operator FULLY_CONNECTED": _options(quantSpec=[1]),

@@ -49,9 +49,9 @@ def test_an_onnx_branch_that_returns_a_constant_is_written_back(tmp_path, condit
     assert_same(run(copied(onnx_file(tmp_path / "m.onnx", text)), data(2), condition), [want])
 
 
-def test_tflite_is_written_back_with_its_versions_grids_and_options(tmp_path):
+def test_tflite_is_written_back_with_its_versions_scales_and_options(tmp_path):
     x, y = tensor("x", (None, 3), np.int8, 0.5, 1), tensor("y", (None, 2), np.int8, 0.25, -2)
-    weights = grid([[1, -8, 7], [0, 3, -1]], [0.5, 0.125], packed=True)
+    weights = quant([[1, -8, 7], [0, 3, -1]], [0.5, 0.125], packed=True)
     attrs = {"fused_activation_function": 1, "intermediates": [x, tensor("spare", (1,))]}
     path = tflite_file(
         tmp_path / "m.tflite", [x], [Node("FULLY_CONNECTED", [x, weights, ABSENT], [y], attrs, version=11)]
@@ -77,7 +77,7 @@ def test_tflite_output_is_aligned_and_fills_both_opcode_fields(tmp_path):
     ]
 
 
-def grid(values, scale=0.5, packed=False):
+def quant(values, scale=0.5, packed=False):
     return Tensor.constant(np.int8(values), quant=Quantization.of(np.int8, scale, packed=packed))
 
 
@@ -91,7 +91,7 @@ def quantised(dtype, scale=0.5):
 
 F32, I32, I8, I16, U8 = plain("float32"), plain("int32"), quantised("int8"), quantised("int16"), quantised("uint8")
 KERNEL = np.ones((2,) * 4)
-W8, W8_CHANNELS, W4 = grid(KERNEL), grid(KERNEL, [1, 2]), grid(KERNEL, packed=True)
+W8, W8_CHANNELS, W4 = quant(KERNEL), quant(KERNEL, [1, 2]), quant(KERNEL, packed=True)
 INDEX = constant([0], np.int32)
 
 # What TFLite's GetBuiltinOperatorVersion gives: operator, inputs, output, options, version.

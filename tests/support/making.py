@@ -5,7 +5,7 @@ import onnx
 from onnx import numpy_helper, parser
 
 from padconv.formats.staging import write_model
-from padconv.schemas.graph import FLOAT, Graph, Open, Tensor
+from padconv.schemas.graph import FLOAT, Graph, SymbolicDim, Tensor
 from padconv.schemas.model import Model
 from padconv.schemas.quantization import Quantization
 
@@ -20,7 +20,7 @@ def onnx_file(path, text, opset=18, **constants):
 
 def tensor(name, shape, dtype=np.float32, scale=None, zero_point=0):
     """A run-time TFLite tensor. A size of None is open."""
-    shape = tuple(Open() if n is None else n for n in shape)
+    shape = tuple(SymbolicDim() if n is None else n for n in shape)
     if scale is None:
         return Tensor(np.dtype(dtype), shape, name)
     return Tensor(FLOAT, shape, name, quant=Quantization.of(dtype, scale, zero_point))

@@ -29,7 +29,7 @@ def weight_types(path, least=200):
     return {"int4" if t.quant and t.quant.packed else t.stored.name for t in weights}
 
 
-def grid(name, dtype, scale, zero_point=0):
+def quant(name, dtype, scale, zero_point=0):
     """The constants `<name>_s` and `<name>_z`."""
     scale = np.asarray(scale, np.float32)
     return {f"{name}_s": scale, f"{name}_z": np.broadcast_to(zero_point, scale.shape).astype(dtype)}

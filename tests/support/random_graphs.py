@@ -13,9 +13,9 @@ class RandomGraph:
     With `open_batch`, the first axis is left open and no step touches it.
     """
 
-    def __init__(self, seed, open_batch=False):
+    def __init__(self, seed, dynamic_batch=False):
         self.rng = np.random.default_rng(seed)
-        self.first = int(open_batch)
+        self.first = int(dynamic_batch)
         self.nodes, self.constants = [], []
         rank = self.pick([3, 4, 4, 4])
         self.shapes = {"x": (self.pick([1, 2]), *(self.pick([1, 3, 4, 6, 8, 9]) for _ in range(rank - 1)))}

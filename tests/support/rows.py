@@ -39,7 +39,7 @@ def i64(value):
 
 
 def shapes_of(runs):
-    """Each input's shape, with None for an open length."""
+    """Each input's shape, with None for a dynamic length."""
     return [[n[0] if len(set(n)) == 1 else None for n in zip(*(x.shape for x in each))] for each in zip(*runs)]
 
 

@@ -213,15 +213,15 @@ def test_a_normalisation_that_cancels_is_no_fault_but_another_epsilon_is(tmp_pat
 
 
 def test_a_concatenation_that_rescales_a_broadcast_constant_may_round(tmp_path):
-    """A class token, on a grid of its own, joins the patches of each image of an open batch."""
+    """A class token, on a grid of its own, joins the patches of each image of a dynamic batch."""
     text = """(float[n,3,40] x) => (float[n,4,40] y) {
         q = QuantizeLinear(x, joint, zero) d = DequantizeLinear(q, joint, zero)
         n = Shape<end=1>(x) shape = Concat<axis=0>(n, ones) e = Expand(token, shape)
         r = QuantizeLinear(e, own, zero) t = DequantizeLinear(r, own, zero) c = Concat<axis=1>(t, d)
         s = QuantizeLinear(c, joint, zero) y = DequantizeLinear(s, joint, zero) }"""
     token = np.arange(-20, 20, dtype=np.float32).reshape(1, 1, 40) / 64
-    grids = {"joint": np.float32(1 / 32), "own": np.float32(1 / 64), "zero": np.int8(0)}
-    source = onnx_file(tmp_path / "a.onnx", text, token=token, ones=[1, 1], **grids)
+    quants = {"joint": np.float32(1 / 32), "own": np.float32(1 / 64), "zero": np.int8(0)}
+    source = onnx_file(tmp_path / "a.onnx", text, token=token, ones=[1, 1], **quants)
     report = verdict(source, convert(source))
     assert report.ok and report.outputs[0].error == 1 / 32
 
@@ -280,7 +280,7 @@ def test_a_gap_like_the_sources_own_is_unverified_if_nothing_inside_can_be_read(
     def unreadable(*_):
         raise RunError("no")
 
-    monkeypatch.setattr("padconv.verification.compare.layerwise.Stepper.compare", unreadable)
+    monkeypatch.setattr("padconv.verification.compare.layerwise.LayerwiseComparison.compare", unreadable)
     body, weights, k = "s = MatMul(x, w) t = Mul(s, k) y = Sin(t)", data(700, 5), np.float32(3000)
     a, b, c = (
         unary(tmp_path / f"{n}.onnx", body, "3,700", w=weights * np.float32(factor), k=k)

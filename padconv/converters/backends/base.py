@@ -1,4 +1,4 @@
-"""What turning core operators into either format's has in common: grids, kernel types, and subgraphs."""
+"""What turning IR operators into either format's has in common: quantisation, kernel types, and subgraphs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context, Value
 from padconv.schemas.errors import Blocker, UnsupportedError
-from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, DType, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, DType, Graph, Node, Tensor, name_set
 from padconv.schemas.quantization import Quantization
 
 # The types that hold each type's values, in order of preference. float64 is the one that loses something.
@@ -21,11 +21,11 @@ _WIDER: dict[str, Sequence[DType]] = {
     **dict.fromkeys(["int32", "uint32"], (INT64,)),
     **dict.fromkeys(["float16", "bfloat16", "float64"], (FLOAT,)),
 }
-_TAKE_WEIGHTS = op_defs.names("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub")
+_TAKE_WEIGHTS = name_set("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub")
 _HALF_SIZE = 8  # smaller constants are not worth an operator to widen them
 
 
-class Target(Builder):
+class Backend(Builder):
     """A builder that writes a format's own operators, through the handlers of `table`."""
 
     table: ClassVar[registry.Table]
@@ -69,7 +69,7 @@ class Target(Builder):
         return self.current.output
 
     def storage(self, quant: Quantization) -> Quantization:
-        """The grid, with the signedness that the model is written in."""
+        """The same parameters, with the signedness that the model is written in."""
         return quant.stored_as(self.byte)
 
     def nested(self) -> Self:
@@ -102,8 +102,8 @@ class Target(Builder):
 
     def value(self, tensor: Tensor) -> Tensor:
         if tensor not in self.values:  # a constant
-            grid = tensor.quant and self.storage(tensor.quant)
-            self.values[tensor] = self.requantize(tensor, grid)
+            quant = tensor.quant and self.storage(tensor.quant)
+            self.values[tensor] = self.requantize(tensor, quant)
         return self.values[tensor]
 
     def main(self, graph: Graph) -> Graph:

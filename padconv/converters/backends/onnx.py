@@ -1,4 +1,4 @@
-"""Core operators to ONNX operators of one opset, with quantised tensors as QuantizeLinear and DequantizeLinear."""
+"""IR operators to ONNX operators of one opset, with quantised tensors as QuantizeLinear and DequantizeLinear."""
 
 from __future__ import annotations
 
@@ -8,35 +8,33 @@ import ml_dtypes
 import numpy as np
 
 from padconv.converters import registry
-from padconv.converters.backends.base import Target
+from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor, name_set
 from padconv.schemas.quantization import Quantization
 
 OLDEST_OPSET, DEFAULT_OPSET = 13, 18
-_FLOATS = op_defs.names("float32 float64")
+_FLOATS = name_set("float32 float64")
 _NUMBERS = _FLOATS | {"int32", "int64"}
 _BYTES = _NUMBERS | {"int8", "uint8"}
-# What ONNX Runtime runs each core operator on, at every opset from 13.
+# What ONNX Runtime runs each IR operator on, at every opset from 13.
 KERNEL_TYPES: dict[str, frozenset[str]] = {
-    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL | {"PRelu", "Atan2"}, op_defs.names("float32")),
+    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL | {"PRelu", "Atan2"}, name_set("float32")),
     **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "Floor", "Round", "Sqrt", "Exp", "Log"], _FLOATS),
-    **dict.fromkeys(op_defs.BINARY - op_defs.names("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
-    **dict.fromkeys(
-        op_defs.REDUCTIONS | op_defs.names("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS
-    ),
+    **dict.fromkeys(op_defs.BINARY - name_set("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
+    **dict.fromkeys(op_defs.REDUCTIONS | name_set("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS),
     **dict.fromkeys(["Equal", "NotEqual"], _NUMBERS | {"bool"}),
     **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _FLOATS | {"int8", "uint8"}),
-    "NonZero": op_defs.names("bool float32 int32 int64"),
+    "NonZero": name_set("bool float32 int32 int64"),
     "Where": _NUMBERS | {"uint8"},
-    "Pad": _BYTES | op_defs.names("float16 bool uint32 uint64"),
-    "Tile": _BYTES | op_defs.names("bool int16 uint16 uint32 uint64"),
+    "Pad": _BYTES | name_set("float16 bool uint32 uint64"),
+    "Tile": _BYTES | name_set("bool int16 uint16 uint32 uint64"),
 }
 
 
-class Exporter(Target):
+class OnnxBackend(Backend):
     table = registry.to_onnx
     runtime = "ONNX Runtime"
 
@@ -59,16 +57,16 @@ class Exporter(Target):
 
     def _on_bytes(self, node: Node) -> bool:
         """Whether a node may work on stored integers. Back ends that want int8 want nothing but QDQ."""
-        grid = node.output.quant
-        same = all(t.quant == grid for t in op_defs.data_inputs(node))
-        return grid is not None and grid.dtype == self.byte == np.uint8 and same
+        quant = node.output.quant
+        same = all(t.quant == quant for t in op_defs.data_inputs(node))
+        return quant is not None and quant.dtype == self.byte == np.uint8 and same
 
     def in_float(self, node: Node) -> list[Tensor]:
-        x, grid = node.inputs[0], node.output.quant
-        if grid and node.op == "Clip" and self._on_bytes(node):
-            low, high = (Tensor.constant(grid.stored(node.attrs[key])) for key in ("low", "high"))
+        x, quant = node.inputs[0], node.output.quant
+        if quant and node.op == "Clip" and self._on_bytes(node):
+            low, high = (Tensor.constant(quant.stored(node.attrs[key])) for key in ("low", "high"))
             return self.emit("Clip", x, low, high, out=node.outputs)
-        layer = grid and node.op in ("Conv", "ConvTranspose", "Gemm") and _was_quantised(x)
+        layer = quant and node.op in ("Conv", "ConvTranspose", "Gemm") and _was_quantised(x)
         if layer and any(self.as_float(t).data is not None for t in node.inputs[1:]):
             # Between DequantizeLinear and QuantizeLinear, ONNX Runtime would quantise the float operands itself.
             node.inputs[0] = self.emit("Sum", self.as_float(x), out=[Tensor(FLOAT, x.shape)])[0]
@@ -83,17 +81,17 @@ class Exporter(Target):
         return Tensor.constant(quant.scale.reshape(shape)), zero, {} if quant.axis is None else {"axis": quant.axis}
 
     def dequantize(self, x: Tensor) -> Tensor:
-        grid, packed_as = x.quant, None
-        assert grid is not None
+        quant, packed_as = x.quant, None
+        assert quant is not None
         stored = x
-        if x.data is not None and grid.dtype.itemsize > 4:
+        if x.data is not None and quant.dtype.itemsize > 4:
             if np.abs(x.data).max(initial=0) >= 2**31:
                 return Tensor.constant(x.value, name=x.name)
             stored, packed_as = Tensor.constant(x.data, INT32, name=x.name), INT32
-        elif x.data is not None and grid.packed and self.opset >= 21:
+        elif x.data is not None and quant.packed and self.opset >= 21:
             stored, packed_as = Tensor.constant(x.data.astype(ml_dtypes.int4), name=x.name), ml_dtypes.int4
-        scale, zero, attrs = self._parameters(grid, packed_as)
-        offset = None if grid.dtype.itemsize > 2 else zero
+        scale, zero, attrs = self._parameters(quant, packed_as)
+        offset = None if quant.dtype.itemsize > 2 else zero
         return self.emit("DequantizeLinear", stored, scale, offset, out=[Tensor(FLOAT, x.shape)], **attrs)[0]
 
     def quantize(self, x: Tensor, output: Tensor) -> Tensor:
@@ -109,7 +107,7 @@ class Exporter(Target):
 
 
 def _was_quantised(x: Tensor) -> bool:
-    """ONNX Runtime carries a grid forward through the operators that only select values."""
+    """ONNX Runtime carries a scale forward through the operators that only select values."""
     while x.producer is not None and x.op in op_defs.SELECTIONS and x.quant is None:
         x = x.producer.inputs[0]
     return x.quant is not None or x.op == "DequantizeLinear"
@@ -118,15 +116,15 @@ def _was_quantised(x: Tensor) -> bool:
 def needed_opset(graph: Graph) -> int:
     opset = DEFAULT_OPSET
     for node in graph.walk():
-        grids = [t.quant for t in node.inputs + node.outputs if t.quant]
-        if any(grid.packed or grid.dtype.itemsize == 2 for grid in grids):
+        quants = [t.quant for t in node.inputs + node.outputs if t.quant]
+        if any(quant.packed or quant.dtype.itemsize == 2 for quant in quants):
             return 21
         opset = 20 if node.op == "Gelu" else opset
     return opset
 
 
-def export(graph: Graph, context: Context, opset: int, qdq_type: str) -> Graph:
-    exporter = Exporter(context, opset, qdq_type)
-    result = exporter.main(graph)
-    result.outputs = exporter.own_outputs(result.outputs)
+def ir_to_onnx(graph: Graph, context: Context, opset: int, qdq_type: str) -> Graph:
+    backend = OnnxBackend(context, opset, qdq_type)
+    result = backend.main(graph)
+    result.outputs = backend.own_outputs(result.outputs)
     return result

@@ -1,4 +1,4 @@
-"""Core operators to TFLite operators."""
+"""IR operators to TFLite operators."""
 
 from __future__ import annotations
 
@@ -10,40 +10,36 @@ from typing import Self
 import numpy as np
 
 from padconv.converters import registry
-from padconv.converters.backends.base import Target
+from padconv.converters.backends.base import Backend
 from padconv.converters.backends.tflite_weights import takes_four_bits
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context, Length
-from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor, name_set
 
-_NUMBERS = op_defs.names("float32 int32 int64")
+_NUMBERS = name_set("float32 int32 int64")
 _BYTES = _NUMBERS | {"int8", "uint8"}
 _COPIED = _BYTES | {"int16", "bool", "float16"}
-# What LiteRT runs each core operator on. Any other type is widened; an operator that is not listed takes all.
+# What LiteRT runs each IR operator on. Any other type is widened; an operator that is not listed takes all.
 KERNEL_TYPES: dict[str, frozenset[str]] = {
-    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, op_defs.names("float32")),
-    **dict.fromkeys(
-        ["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], op_defs.names("float32")
-    ),
+    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, name_set("float32")),
+    **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], name_set("float32")),
     **dict.fromkeys(op_defs.COMPARISONS | op_defs.REDUCTIONS, _NUMBERS),
-    **dict.fromkeys(op_defs.names("Add Sub Mul Div FloorDiv Mod Max Min Abs Neg Sign CumSum Range MatMul"), _NUMBERS),
+    **dict.fromkeys(name_set("Add Sub Mul Div FloorDiv Mod Max Min Abs Neg Sign CumSum Range MatMul"), _NUMBERS),
     **dict.fromkeys(["ArgMax", "ArgMin", "TopK", "ScatterND", "ReverseSequence"], _NUMBERS),
     **dict.fromkeys(["Equal", "NotEqual", "NonZero"], _NUMBERS | {"bool"}),
     **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
     **dict.fromkeys(["Concat", "Gather", "GatherND", "Pad", "Slice"], _COPIED),
-    **dict.fromkeys(["BitwiseXor", "RightShift"], op_defs.names("int8 uint8 int16 uint16 int32 uint32")),
+    **dict.fromkeys(["BitwiseXor", "RightShift"], name_set("int8 uint8 int16 uint16 int32 uint32")),
     "Split": _BYTES | {"int16"},
-    "Pow": op_defs.names("float32 int32"),
+    "Pow": name_set("float32 int32"),
     "Cast": _COPIED | {"float64", "uint16", "uint32", "bfloat16"},
 }
 # On sizes and indices, these stay in int32, which is what TFLite's operators take.
-_NARROWS = (
-    op_defs.MOVES - {"Pad"} | op_defs.COMPARISONS | op_defs.names("Add Sub Div FloorDiv Mod Max Min Range Where Cast")
-)
+_NARROWS = op_defs.MOVES - {"Pad"} | op_defs.COMPARISONS | name_set("Add Sub Div FloorDiv Mod Max Min Range Where Cast")
 _SMALL = 2**24
 
 
-class Lowering(Target):
+class TFLiteBackend(Backend):
     table = registry.to_tflite
     runtime = "TFLite"
 
@@ -83,8 +79,8 @@ class Lowering(Target):
         """A constant with this signedness, or a stand-in for a run-time tensor."""
         if x.quant is None:
             return x
-        grid = x.quant.stored_as(dtype)
-        return Tensor(FLOAT, x.shape, quant=grid) if x.data is None else self.requantize(x, grid)
+        quant = x.quant.stored_as(dtype)
+        return Tensor(FLOAT, x.shape, quant=quant) if x.data is None else self.requantize(x, quant)
 
     def dequantize(self, x: Tensor) -> Tensor:
         assert x.quant is not None
@@ -155,9 +151,9 @@ class Lowering(Target):
 def _needs_unsigned(graph: Graph) -> bool:
     """Only TFLite's uint8 kernels take weights with an off-centre zero point, and only its int8 ones per-channel."""
     layers = [n for n in graph.walk() if n.op in ("Conv", "Gemm", "ConvTranspose") and n.inputs[0].quant]
-    grids = [grid for node in layers if (grid := node.inputs[1].quant) and grid.dtype.itemsize == 1]
-    unsigned = sum(not grid.symmetric and grid.axis is None for grid in grids)
-    return unsigned > sum(grid.symmetric and (grid.axis is not None or grid.packed) for grid in grids)
+    quants = [quant for node in layers if (quant := node.inputs[1].quant) and quant.dtype.itemsize == 1]
+    unsigned = sum(not quant.symmetric and quant.axis is None for quant in quants)
+    return unsigned > sum(quant.symmetric and (quant.axis is not None or quant.packed) for quant in quants)
 
 
 def _is_weights(x: Tensor) -> bool:
@@ -178,8 +174,8 @@ def float_operators(graph: Graph) -> Counter[str]:
     return found
 
 
-def lower(graph: Graph, context: Context, fp16: bool) -> Graph:
-    lowering = Lowering(context, _needs_unsigned(graph), fp16)
-    result = lowering.main(graph)
-    result.outputs = lowering.own_outputs(result.outputs)
+def ir_to_tflite(graph: Graph, context: Context, fp16: bool) -> Graph:
+    backend = TFLiteBackend(context, _needs_unsigned(graph), fp16)
+    result = backend.main(graph)
+    result.outputs = backend.own_outputs(result.outputs)
     return result

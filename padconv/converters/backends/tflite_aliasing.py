@@ -6,11 +6,10 @@ It counts the readers of that input and of the memory's first owner, but not tho
 
 from __future__ import annotations
 
-from padconv.converters.ir import op_defs
-from padconv.schemas.graph import INT32, Graph, Node, Tensor
+from padconv.schemas.graph import INT32, Graph, Node, Tensor, name_set
 
-_VIEWS = op_defs.names("RESHAPE SQUEEZE EXPAND_DIMS")
-_OVERWRITING = op_defs.names("ADD SUB MUL DIV SOFTMAX DYNAMIC_UPDATE_SLICE")
+_VIEWS = name_set("RESHAPE SQUEEZE EXPAND_DIMS")
+_OVERWRITING = name_set("ADD SUB MUL DIV SOFTMAX DYNAMIC_UPDATE_SLICE")
 
 
 def _exposed(x: Tensor, users: dict[Tensor, list[Node]]) -> bool:

@@ -30,9 +30,9 @@ def has_integer_kernel(node: Node, channel_axis: int = 0) -> bool:
         return suits
     if bias.data is None:
         return False
-    # The bias has to survive on the grid of the products: it may overflow there, or be rounded too coarsely.
-    grid = bias_grid(x, weights)
-    return bool((np.abs(grid.real(grid.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
+    # The bias has to survive at the scale of the products: it may overflow there, or be rounded too coarsely.
+    quant = bias_quant(x, weights)
+    return bool((np.abs(quant.real(quant.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
 
 
 def takes_four_bits(node: Node) -> bool:
@@ -40,31 +40,31 @@ def takes_four_bits(node: Node) -> bool:
     return node.op == "Conv" and (node.attrs["group"] == 1 or node.inputs[0].stored != np.int16)
 
 
-def bias_grid(x: Tensor, weights: Tensor) -> Quantization:
+def bias_quant(x: Tensor, weights: Tensor) -> Quantization:
     """Integer kernels add the bias straight to their sums, so its scale is that of the products."""
     assert x.quant is not None and weights.quant is not None
     return Quantization.of(INT64 if x.stored == np.int16 else INT32, x.quant.scale * weights.quant.scale)
 
 
-def lifted_bias(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor | None:
+def bias_from_tflite(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor | None:
     if bias is None or bias.size == 0:
         return None
     if bias.data is not None and bias.stored.kind == "i" and x.quant and weights.quant:
-        grid = replace(bias_grid(x, weights), dtype=bias.stored)
-        return Tensor.constant(bias.data.reshape(-1), quant=grid, name=bias.name)
+        quant = replace(bias_quant(x, weights), dtype=bias.stored)
+        return Tensor.constant(bias.data.reshape(-1), quant=quant, name=bias.name)
     return bias
 
 
-def lowered_bias(b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, channels: Dim) -> Tensor:
+def bias_to_tflite(b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, channels: Dim) -> Tensor:
     """A convolution's bias is mandatory."""
     if bias is None:
         bias = b.full([symbolic.fixed(channels)], 0, FLOAT)
     if x.quant is None:
         return bias
-    grid = bias_grid(x, weights)
-    on_grid = (
-        bias.quant and not bias.quant.zero_point.any() and np.allclose(bias.quant.scale, grid.scale, rtol=1e-6, atol=0)
+    quant = bias_quant(x, weights)
+    same_scale = (
+        bias.quant and not bias.quant.zero_point.any() and np.allclose(bias.quant.scale, quant.scale, rtol=1e-6, atol=0)
     )
-    if on_grid and bias.data is not None:
-        return Tensor.constant(bias.data.astype(grid.dtype), quant=grid, name=bias.name)
-    return b.requantize(bias, grid)
+    if same_scale and bias.data is not None:
+        return Tensor.constant(bias.data.astype(quant.dtype), quant=quant, name=bias.name)
+    return b.requantize(bias, quant)

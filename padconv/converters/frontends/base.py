@@ -1,4 +1,4 @@
-"""Turn a file's operators into core operators, one handler at a time, and collect what blocks that."""
+"""Turn a file's operators into IR operators, one handler at a time, and collect what blocks that."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def adopt_name(result: Tensor, name: str) -> None:
         result = result.producer.inputs[0]
 
 
-class Translator(Builder):
+class Frontend(Builder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.values: dict[Tensor, Tensor] = {ABSENT: ABSENT}  # the core tensor for each of the file's
+        self.values: dict[Tensor, Tensor] = {ABSENT: ABSENT}  # the IR tensor for each of the file's
         self.source = Node("", [], [])  # the file's node that is being translated
         self.depth = 0
 

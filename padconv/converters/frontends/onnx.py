@@ -1,4 +1,4 @@
-"""ONNX operators, at any opset, to core operators."""
+"""ONNX operators, at any opset, to IR operators."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from padconv.converters import registry
-from padconv.converters.frontends.base import Translator
-from padconv.converters.ir import op_defs
+from padconv.converters.frontends.base import Frontend
 from padconv.converters.ir.builder import Context
 from padconv.formats.onnx import standard as onnx_standard
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor, name_set
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
-_READS_SEQUENCE = op_defs.names("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
-_LAYERS = op_defs.names("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
-_TAME = op_defs.names("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
+_READS_SEQUENCE = name_set("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
+_LAYERS = name_set("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
+_TAME = name_set("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
 
 
-class Upgrader(Translator):
+class OnnxFrontend(Frontend):
     def __init__(self, context: Context, graph: Graph, opset: int) -> None:
         super().__init__(context)
         self.opset = opset
@@ -125,13 +124,13 @@ class Upgrader(Translator):
         return found
 
 
-def upgrade(graph: Graph, opset: int, context: Context) -> Graph:
+def onnx_to_ir(graph: Graph, opset: int, context: Context) -> Graph:
     if opset > onnx_standard.NEWEST_KNOWN:
         raise UnsupportedError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
-    upgrader = Upgrader(context, graph, opset)
-    result = upgrader.main(graph)
+    frontend = OnnxFrontend(context, graph, opset)
+    result = frontend.main(graph)
     for index, declared in enumerate(graph.outputs):
-        tensor = upgrader.requantize(result.outputs[index], None)
-        widened = declared.dtype == np.float16 and tensor.dtype == FLOAT and upgrader.is_network
-        result.outputs[index] = upgrader.cast(tensor, np.float16) if widened else tensor
+        tensor = frontend.requantize(result.outputs[index], None)
+        widened = declared.dtype == np.float16 and tensor.dtype == FLOAT and frontend.is_network
+        result.outputs[index] = frontend.cast(tensor, np.float16) if widened else tensor
     return result

@@ -1,6 +1,6 @@
-"""TFLite operators to core operators.
+"""TFLite operators to IR operators.
 
-DEQUANTIZE leaves its result on its grid, so only the file's tensor in `source` tells whether a kernel sees integers.
+DEQUANTIZE leaves its result quantised, so only the file's tensor in `source` tells whether a kernel sees integers.
 """
 
 from __future__ import annotations
@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 
 from padconv.converters import registry
-from padconv.converters.frontends.base import Translator
+from padconv.converters.frontends.base import Frontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Context
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor, name_set
 from padconv.schemas.model import State
 
 # Options that choose among kernels or repeat what the tensors say, and so do not change what an operator means.
-_HARMLESS = op_defs.names(
+_HARMLESS = name_set(
     "asymmetric_quantize_inputs quantized_bias_type pot_scale_int16 depth_multiplier values_count num num_splits "
     "in_data_type out_data_type out_type output_type idx_out_type validate_indices intermediates"
 )
-# These kernels work on stored integers, whatever grid their output declares.
-_KEEP_INTEGERS = op_defs.names(
+# These kernels work on stored integers, whatever scale their output declares.
+_KEEP_INTEGERS = name_set(
     "RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE SPLIT SPLIT_V UNPACK GATHER GATHER_ND TILE "
     "BROADCAST_TO REVERSE_V2 DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND MAX_POOL_2D AVERAGE_POOL_2D "
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 )
-_COMPLEX_MOVES = op_defs.names("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE")
+_COMPLEX_MOVES = name_set("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE")
 _COMPILED = {
     "CUSTOM:edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file from before edgetpu_compiler",
     "CUSTOM:ethos-u": "the model is compiled for Ethos-U; convert the file from before Vela",
@@ -38,7 +38,7 @@ _COMPILED = {
 }
 
 
-class Lifter(Translator):
+class TFLiteFrontend(Frontend):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.variables: dict[str, Tensor] = {}  # the value that each resource variable has at this point
@@ -63,11 +63,11 @@ class Lifter(Translator):
             self.values[tensor] = self.full(symbolic.fixed_shape(tensor.shape), 0, tensor.dtype)
         return super().value(tensor)
 
-    def first(self, x: Tensor) -> Tensor:
-        """From TFLite's channels-last layout to that of the core operators."""
+    def to_nchw(self, x: Tensor) -> Tensor:
+        """From TFLite's NHWC to the NCHW of IR operators, at any rank."""
         return self.transpose(x, op_defs.channels_first(x.rank))
 
-    def last(self, x: Tensor) -> Tensor:
+    def to_nhwc(self, x: Tensor) -> Tensor:
         return self.transpose(x, op_defs.channels_last(x.rank))
 
     def activate(self, x: Tensor, code: int) -> Tensor:
@@ -99,9 +99,9 @@ class Lifter(Translator):
         results = self._call(handler, inputs, options)
         if activation:
             results = [self.fused(results[0], activation)]
-        if node.op in _KEEP_INTEGERS and (grid := node.inputs[node.op == "SPLIT"].quant) and grid.axis is None:
+        if node.op in _KEEP_INTEGERS and (quant := node.inputs[node.op == "SPLIT"].quant) and quant.axis is None:
             results = [
-                r if declared.quant == grid else self.op("Raw", self.requantize(r, grid), quant=grid)
+                r if declared.quant == quant else self.op("Raw", self.requantize(r, quant), quant=quant)
                 for r, declared in zip(results, node.outputs)
             ]
         return [self._conform(result, declared) for result, declared in zip(results, node.outputs)]
@@ -125,7 +125,7 @@ class Lifter(Translator):
         return x.producer.inputs
 
     def _conform(self, result: Tensor, declared: Tensor) -> Tensor:
-        """Give a result the type and grid that the file declares."""
+        """Give a result the type and quantisation that the file declares."""
         if declared.quant is not None:
             if declared.quant.axis is not None and result.data is None:
                 raise UnsupportedError("its result is quantised per channel")
@@ -143,18 +143,18 @@ def variable_key(handle: Node) -> str:
     return "/".join(filter(None, [handle.attrs.get("container"), handle.attrs.get("shared_name")])) or "variable"
 
 
-def lift(graph: Graph, context: Context) -> tuple[Graph, list[State]]:
-    """The core graph, with each resource variable as one more input and one more output."""
-    lifter = Lifter(context)
+def tflite_to_ir(graph: Graph, context: Context) -> tuple[Graph, list[State]]:
+    """The IR graph, with each resource variable as one more input and one more output."""
+    frontend = TFLiteFrontend(context)
     setup = {g for node in graph.nodes if node.op == "CALL_ONCE" for g in node.subgraphs()}
     for node in (n for g in graph.graphs() if g not in setup for n in g.nodes if n.op == "ASSIGN_VARIABLE"):
         handle = node.input(0).producer
-        lifter.assigned.add(variable_key(handle) if handle else "")
-    result = lifter.main(graph)
-    # A float output may come straight from a grid, as DEQUANTIZE leaves it there for the passes to see.
-    result.outputs = [lifter.requantize(t, declared.quant) for t, declared in zip(result.outputs, graph.outputs)]
-    for key, (tensor, state) in lifter.state_inputs.items():
+        frontend.assigned.add(variable_key(handle) if handle else "")
+    result = frontend.main(graph)
+    # A float output may still be quantised, as DEQUANTIZE leaves it so for the passes to see.
+    result.outputs = [frontend.requantize(t, declared.quant) for t, declared in zip(result.outputs, graph.outputs)]
+    for key, (tensor, state) in frontend.state_inputs.items():
         result.inputs.append(tensor)
-        result.outputs.append(lifter.requantize(lifter.variables[key], tensor.quant))
+        result.outputs.append(frontend.requantize(frontend.variables[key], tensor.quant))
         context.note(f"variable '{key}' became input '{state.input}'; feed it output '{state.output}' of the last run")
-    return result, [state for _, state in lifter.state_inputs.values()]
+    return result, [state for _, state in frontend.state_inputs.values()]

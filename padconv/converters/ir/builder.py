@@ -1,4 +1,4 @@
-"""Build graphs of core operators. Each result gets its type and shape, and constants fold, as it is made."""
+"""Build graphs of IR operators. Each result gets its type and shape, and constants fold, as it is made."""
 
 from __future__ import annotations
 
@@ -111,20 +111,20 @@ class Builder:
         """Add an operator that has no shape rule: control flow, or one that only the target format knows."""
         return self.place(Node(op, self._tensors(op, inputs), outputs, attrs, self.label))
 
-    def op(self, op: str, *inputs: Value, grid: Quantization | None = None, **attrs: Any) -> Tensor:
-        return self.ops(op, *inputs, grid=grid, **attrs)[0]
+    def op(self, op: str, *inputs: Value, out_quant: Quantization | None = None, **attrs: Any) -> Tensor:
+        return self.ops(op, *inputs, out_quant=out_quant, **attrs)[0]
 
-    def ops(self, op: str, *inputs: Value, grid: Quantization | None = None, **attrs: Any) -> list[Tensor]:
-        """Add a core operator. With `grid`, its result is rounded to that grid."""
+    def ops(self, op: str, *inputs: Value, out_quant: Quantization | None = None, **attrs: Any) -> list[Tensor]:
+        """Add an IR operator. With `out_quant`, its result is quantised so."""
         tensors = self._tensors(op, inputs)
         made = RULES[op](*tensors, **attrs)
         node = Node(op, tensors, made if isinstance(made, list) else [made], attrs, self.label)
         sizes = [_checked_size(tensor) for tensor in node.outputs]
-        if grid is None and tensors[0].quant is not None and op in op_defs.SELECTIONS:
-            grid = _inherited_grid(node)
-        for tensor in node.outputs if grid else ():
-            tensor.quant = grid
-        if sizes == [0] and not symbolic.open_count(node.output.shape):
+        if out_quant is None and tensors[0].quant is not None and op in op_defs.SELECTIONS:
+            out_quant = _inherited_quant(node)
+        for tensor in node.outputs if out_quant else ():
+            tensor.quant = out_quant
+        if sizes == [0] and not symbolic.dynamic_count(node.output.shape):
             empty = np.zeros(symbolic.fixed_shape(node.output.shape), node.output.stored)
             return [Tensor.constant(empty, quant=node.output.quant)]
         if op != "Shape" and all(t.data is not None or t is ABSENT for t in tensors) and self._may_build(node, sizes):
@@ -331,14 +331,14 @@ def _checked_size(tensor: Tensor) -> int | None:
     return element_count(tensor.shape)
 
 
-def _inherited_grid(node: Node) -> Quantization | None:
-    """The input's grid, if every value of the result lies on it."""
-    grid = node.inputs[0].quant
-    if grid is None or grid.axis is not None or any(t.quant != grid for t in op_defs.data_inputs(node)):
+def _inherited_quant(node: Node) -> Quantization | None:
+    """The input's quantisation, if it holds every value of the result exactly."""
+    quant = node.inputs[0].quant
+    if quant is None or quant.axis is not None or any(t.quant != quant for t in op_defs.data_inputs(node)):
         return None
     if node.op == "Pad":
         brought = [node.attrs["spec"].fill]
     else:
         brought = [node.attrs["low"], node.attrs["high"]] if node.op == "Clip" else []
-    exact = (v is None or math.isinf(v) or grid.real(grid.stored(v)) == np.float32(v) for v in brought)
-    return grid if all(exact) else None
+    exact = (v is None or math.isinf(v) or quant.real(quant.stored(v)) == np.float32(v) for v in brought)
+    return quant if all(exact) else None

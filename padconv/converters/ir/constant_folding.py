@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.ir import op_defs, symbolic
-from padconv.schemas.graph import ABSENT, Array, Node, Tensor
+from padconv.schemas.graph import ABSENT, Array, Node, Tensor, name_set
 from padconv.schemas.pad import fixed_pairs
 from padconv.schemas.quantization import Quantization
 
@@ -47,10 +47,8 @@ def _plain(function: Any) -> Callable[..., Any]:
     return lambda _, *values: function(*values)
 
 
-_PLAIN: dict[str, Any] = {
-    op: getattr(np, op.lower()) for op in op_defs.names("Abs Exp Log Sqrt Sin Cos Floor Ceil Sign")
-}
-_PLAIN |= {op: getattr(np, op.lower()) for op in op_defs.names("Tanh Add Mod Equal Less Greater Where Tile MatMul")}
+_PLAIN: dict[str, Any] = {op: getattr(np, op.lower()) for op in name_set("Abs Exp Log Sqrt Sin Cos Floor Ceil Sign")}
+_PLAIN |= {op: getattr(np, op.lower()) for op in name_set("Tanh Add Mod Equal Less Greater Where Tile MatMul")}
 _PLAIN |= {"Neg": np.negative, "Round": np.rint, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide}
 _PLAIN |= {"Pow": np.power, "Max": np.maximum, "Min": np.minimum, "Atan2": np.arctan2, "NonZero": np.argwhere}
 _PLAIN |= {"NotEqual": np.not_equal, "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal}
@@ -83,8 +81,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "Pad": _pad,
     "CumSum": _cumsum,
 }
-_ON_ITEMS = op_defs.RESHAPES | op_defs.names("Transpose Concat Split Slice Gather Cast Where")
-_ITEM_ARITHMETIC = op_defs.names("Add Sub Mul Div FloorDiv Mod Max Min Equal")
+_ON_ITEMS = op_defs.RESHAPES | name_set("Transpose Concat Split Slice Gather Cast Where")
+_ITEM_ARITHMETIC = name_set("Add Sub Mul Div FloorDiv Mod Max Min Equal")
 
 
 def fold(node: Node) -> list[Tensor] | None:
@@ -92,22 +90,22 @@ def fold(node: Node) -> list[Tensor] | None:
     x = node.inputs[0]
     assert x.data is not None
     if node.op in ("Requantize", "Real", "Raw"):
-        return [_regridded(node, x.data)]
+        return [_requantized(node, x.data)]
     if node.op not in _KERNELS:
         return None
-    grid = _moved_grid(node)
-    values = [t.data if grid else t.value for t in node.inputs if t is not ABSENT]
+    quant = _moved_quant(node)
+    values = [t.data if quant else t.value for t in node.inputs if t is not ABSENT]
     with np.errstate(all="ignore"):
         results = _KERNELS[node.op](node, *values)
         if results is None:
             return None
         arrays = [np.asarray(r) for r in (results if isinstance(results, list) else [results])]
-        if grid:
-            return [Tensor.constant(array, quant=grid) for array in arrays]
+        if quant:
+            return [Tensor.constant(array, quant=quant) for array in arrays]
         return [Tensor.constant(array.astype(t.dtype, copy=False)) for array, t in zip(arrays, node.outputs)]
 
 
-def _regridded(node: Node, data: Array) -> Tensor:
+def _requantized(node: Node, data: Array) -> Tensor:
     x, quant = node.inputs[0], node.attrs["quant"]
     if node.op == "Real":
         return Tensor.constant(data, quant=quant, name=x.name)
@@ -119,24 +117,24 @@ def _regridded(node: Node, data: Array) -> Tensor:
     return Tensor.constant(data, quant=quant if node.op == "Requantize" else None, name=x.name)
 
 
-def _moved_grid(node: Node) -> Quantization | None:
-    """The grid of a quantised constant after a move, if its stored integers can simply be moved."""
+def _moved_quant(node: Node) -> Quantization | None:
+    """The quantisation of a constant after a move, if its stored integers can simply be moved."""
     x = node.inputs[0]
-    grid = x.quant
+    quant = x.quant
     if (
-        grid is None
+        quant is None
         or node.op not in op_defs.MOVES - {"Pad"}
-        or any(t.quant != grid for t in op_defs.data_inputs(node))
+        or any(t.quant != quant for t in op_defs.data_inputs(node))
     ):
         return None
-    if grid.axis is None:
-        return grid
+    if quant.axis is None:
+        return quant
     if node.op == "Transpose":
-        return grid.on_axis(node.attrs["perm"].index(grid.axis))
+        return quant.on_axis(node.attrs["perm"].index(quant.axis))
     if node.op in op_defs.RESHAPES:
-        lead, shape = symbolic.total(x.shape[: grid.axis]), node.output.shape
-        fits = (a for a, n in enumerate(shape) if n == x.shape[grid.axis] and symbolic.total(shape[:a]) == lead)
-        return next((grid.on_axis(axis) for axis in fits), None)
+        lead, shape = symbolic.total(x.shape[: quant.axis]), node.output.shape
+        fits = (a for a, n in enumerate(shape) if n == x.shape[quant.axis] and symbolic.total(shape[:a]) == lead)
+        return next((quant.on_axis(axis) for axis in fits), None)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The signature of each core operator, and the type and shape of its result."""
+"""The signature of each IR operator, and the type and shape of its result."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from padconv.converters.ir import op_defs, symbolic
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import BOOL, FLOAT, INT64, Dim, DType, Open, Tensor
+from padconv.schemas.graph import BOOL, FLOAT, INT64, Dim, DType, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
@@ -51,7 +51,7 @@ def _like_input(x: Tensor, *_: Tensor, **attrs: Any) -> Tensor:
 
 
 @_rule("Requantize", "Real")
-def _on_grid(x: Tensor, *, quant: Quantization | None) -> Tensor:
+def _quantized(x: Tensor, *, quant: Quantization | None) -> Tensor:
     return Tensor(FLOAT, x.shape, quant=quant)
 
 
@@ -108,7 +108,7 @@ def _shape(x: Tensor) -> Tensor:
 @_rule("NonZero")
 def _non_zero(x: Tensor) -> Tensor:
     """One row for each true element."""
-    return Tensor(INT64, (Open(), x.rank))
+    return Tensor(INT64, (SymbolicDim(), x.rank))
 
 
 @_rule("Range")
@@ -182,10 +182,10 @@ def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], st
             changes[axis] = len(symbolic.sliced(n, start, end, step))
         elif _takes_all(n, start, end, step):
             changes[axis] = n
-        elif isinstance(n, Open) and start is not None and end is not None:
+        elif isinstance(n, SymbolicDim) and start is not None and end is not None:
             changes[axis] = n.derive(("Slice", start, end, step))
         else:
-            changes[axis] = Open()
+            changes[axis] = SymbolicDim()
     return _changed(x, changes)
 
 
@@ -243,12 +243,12 @@ def _gemm(x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     return _shaped(x, (*x.shape[:-1], outputs))
 
 
-def _spatial(x: Tensor, channels: Dim, sizes: Sequence[Dim], last: bool) -> Tensor:
-    return _shaped(x, (x.shape[0], *sizes, channels) if last else (x.shape[0], channels, *sizes))
+def _spatial(x: Tensor, channels: Dim, sizes: Sequence[Dim], nhwc: bool) -> Tensor:
+    return _shaped(x, (x.shape[0], *sizes, channels) if nhwc else (x.shape[0], channels, *sizes))
 
 
-def _parts(x: Tensor, last: bool) -> tuple[Dim, tuple[Dim, ...]]:
-    return (x.shape[-1], x.shape[1:-1]) if last else (x.shape[1], x.shape[2:])
+def _parts(x: Tensor, nhwc: bool) -> tuple[Dim, tuple[Dim, ...]]:
+    return (x.shape[-1], x.shape[1:-1]) if nhwc else (x.shape[1], x.shape[2:])
 
 
 def _slid(sizes: Sequence[Dim], window: WindowPadding) -> list[Dim]:
@@ -256,40 +256,40 @@ def _slid(sizes: Sequence[Dim], window: WindowPadding) -> list[Dim]:
 
 
 @_rule("Conv")
-def _conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, group: int, last: bool = False) -> Tensor:
+def _conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, group: int, nhwc: bool = False) -> Tensor:
     """The weights have ONNX's layout, whatever that of `x`."""
     _same_type(x, weights)
-    channels, sizes = _parts(x, last)
+    channels, sizes = _parts(x, nhwc)
     if group < 1 or symbolic.fixed(weights.shape[0]) % group:
         raise InvalidInputError(f"{weights.shape[0]} filters do not divide into {group} groups")
     _agree(channels, symbolic.fixed(weights.shape[1]) * group, "the channels of its input and weights")
-    return _spatial(x, weights.shape[0], _slid(sizes, window), last)
+    return _spatial(x, weights.shape[0], _slid(sizes, window), nhwc)
 
 
 @_rule("ConvTranspose")
-def _conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, last: bool = False) -> Tensor:
-    channels, sizes = _parts(x, last)
+def _conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, nhwc: bool = False) -> Tensor:
+    channels, sizes = _parts(x, nhwc)
     _agree(channels, weights.shape[0], "the channels of its input and weights")
     grown = [symbolic.combine("Mul", n, stride) for n, stride in zip(sizes, window.strides, strict=True)]
     more = [window.full_size(axis, 0) - sum(window.pads[axis]) for axis in range(window.rank)]
     return _spatial(
-        x, weights.shape[1], [symbolic.as_dim(symbolic.combine("Add", *pair)) for pair in zip(grown, more)], last
+        x, weights.shape[1], [symbolic.as_dim(symbolic.combine("Add", *pair)) for pair in zip(grown, more)], nhwc
     )
 
 
 @_rule("MaxPool", "AveragePool")
-def _pool(x: Tensor, *, window: WindowPadding, last: bool = False) -> Tensor:
+def _pool(x: Tensor, *, window: WindowPadding, nhwc: bool = False) -> Tensor:
     """Padding never wins a maximum, nor counts in an average."""
-    channels, sizes = _parts(x, last)
-    return _spatial(x, channels, _slid(sizes, window), last)
+    channels, sizes = _parts(x, nhwc)
+    return _spatial(x, channels, _slid(sizes, window), nhwc)
 
 
 @_rule("Resize")
-def _resize(x: Tensor, size: Tensor, *, mode: str, coords: str, last: bool = False) -> Tensor:
+def _resize(x: Tensor, size: Tensor, *, mode: str, coords: str, nhwc: bool = False) -> Tensor:
     """TFLite's two-dimensional resize."""
     if x.rank != 4 or size.size != 2:
         raise UnsupportedError("it needs a four-dimensional input and two sizes")
-    return _spatial(x, _parts(x, last)[0], [symbolic.as_dim(n) for n in symbolic.items_of(size)], last)
+    return _spatial(x, _parts(x, nhwc)[0], [symbolic.as_dim(n) for n in symbolic.items_of(size)], nhwc)
 
 
 def _blocks(n: Dim, size: int) -> Dim:
@@ -299,14 +299,14 @@ def _blocks(n: Dim, size: int) -> Dim:
 
 
 @_rule("DepthToSpace")
-def _depth_to_space(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
-    channels, sizes = _parts(x, last)
+def _depth_to_space(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
+    channels, sizes = _parts(x, nhwc)
     depth = _blocks(channels, blocksize * abs(blocksize))
-    return _spatial(x, depth, [symbolic.total([n, blocksize]) for n in sizes], last)
+    return _spatial(x, depth, [symbolic.total([n, blocksize]) for n in sizes], nhwc)
 
 
 @_rule("SpaceToDepth")
-def _space_to_depth(x: Tensor, *, blocksize: int, last: bool = False) -> Tensor:
-    channels, sizes = _parts(x, last)
+def _space_to_depth(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
+    channels, sizes = _parts(x, nhwc)
     shrunk = [_blocks(n, blocksize) for n in sizes]
-    return _spatial(x, symbolic.total([channels, blocksize**2]), shrunk, last)
+    return _spatial(x, symbolic.total([channels, blocksize**2]), shrunk, nhwc)

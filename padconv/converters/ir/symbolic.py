@@ -1,4 +1,4 @@
-"""Arithmetic on dimensions, open ones included. None stands for a number that nothing is known about."""
+"""Arithmetic on dimensions, dynamic ones included. None stands for a number that nothing is known about."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import math
 from collections.abc import Sequence
 
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import Dim, Open, Shape, Tensor
+from padconv.schemas.graph import Dim, Shape, SymbolicDim, Tensor
 
 END = 2**62  # a slice's end that lies beyond any axis
 NEEDS_FIXED_SIZE = "needs a fixed size"
 
 
 def fixed(dim: Dim) -> int:
-    if isinstance(dim, Open):
-        raise UnsupportedError(f"it {NEEDS_FIXED_SIZE} where the model's is open")
+    if isinstance(dim, SymbolicDim):
+        raise UnsupportedError(f"it {NEEDS_FIXED_SIZE} where the model's is dynamic")
     return dim
 
 
@@ -22,13 +22,13 @@ def fixed_shape(shape: Sequence[Dim]) -> tuple[int, ...]:
     return tuple(fixed(n) for n in shape)
 
 
-def open_count(shape: Sequence[Dim]) -> int:
-    return sum(isinstance(n, Open) for n in shape)
+def dynamic_count(shape: Sequence[Dim]) -> int:
+    return sum(isinstance(n, SymbolicDim) for n in shape)
 
 
 def constant_shape(shape: Shape) -> list[int] | None:
-    """A constant target for Reshape, where at most one length is open and none is zero."""
-    count = open_count(shape)
+    """A constant target for Reshape, where at most one length is dynamic and none is zero."""
+    count = dynamic_count(shape)
     return [n if isinstance(n, int) else -1 for n in shape] if count == 0 or (count == 1 and 0 not in shape) else None
 
 
@@ -53,7 +53,7 @@ def items_of(tensor: Tensor) -> tuple[Dim | None, ...]:
 
 
 def as_dim(item: Dim | None) -> Dim:
-    return Open() if item is None else item
+    return SymbolicDim() if item is None else item
 
 
 def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
@@ -68,7 +68,7 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
         return False if any(isinstance(n, int) and n < 0 and is_length(m) for n, m in ((a, b), (b, a))) else None
     if isinstance(a, int):
         commutes = op in ("Add", "Mul", "Max", "Min")
-        return b.derive((op, a, "reversed")) if isinstance(b, Open) and not commutes else combine(op, b, a)
+        return b.derive((op, a, "reversed")) if isinstance(b, SymbolicDim) and not commutes else combine(op, b, a)
     if op == "Sub" and isinstance(b, int):
         op, b = "Add", -b
     if (op, b) in (("Add", 0), ("Mul", 1), ("Div", 1), ("FloorDiv", 1)) or (a is b and op in ("Max", "Min")):
@@ -85,11 +85,11 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
 
 def is_length(dim: Dim | None) -> bool:
     """Whether a number cannot be negative."""
-    if not isinstance(dim, Open):
+    if not isinstance(dim, SymbolicDim):
         return dim is not None and dim >= 0
     match dim.origin:
         case (first, (op, second, *_)) if op in ("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Max", "Min"):
-            return op != "Sub" and all(isinstance(n, int | Open) and is_length(n) for n in (first, second))
+            return op != "Sub" and all(isinstance(n, int | SymbolicDim) and is_length(n) for n in (first, second))
     return True
 
 
@@ -103,7 +103,7 @@ def total(dims: Sequence[Dim], op: str = "Mul") -> Dim:
     """The product, or with "Add" the sum."""
     numbers = [n for n in dims if isinstance(n, int)]
     result: Dim | None = int(op == "Mul")
-    terms: list[Dim] = [n for n in dims if isinstance(n, Open)]
+    terms: list[Dim] = [n for n in dims if isinstance(n, SymbolicDim)]
     terms.append(math.prod(numbers) if op == "Mul" else sum(numbers))
     for n in terms:
         result = combine(op, result, n)
@@ -140,17 +140,17 @@ def reshaped(shape: Shape, target: Sequence[Dim | None]) -> Shape:
         raise InvalidInputError(f"{list(target)} is not a shape")
     result = [as_dim(None if i in free else n) for i, n in enumerate(target)]
     have, given = list(shape), [n for i, n in enumerate(result) if i not in free]
-    for n in [n for n in given if isinstance(n, Open) and n in have]:
+    for n in [n for n in given if isinstance(n, SymbolicDim) and n in have]:
         if n in have:
             have.remove(n)
             given.remove(n)
     count, part = (math.prod(n for n in dims if isinstance(n, int)) for dims in (have, given))
-    if len(free) == 1 and part and not open_count(given):
+    if len(free) == 1 and part and not dynamic_count(given):
         if count % part == 0:
-            result[free[0]] = total([*(n for n in have if isinstance(n, Open)), count // part])
-        elif open_count(have):
+            result[free[0]] = total([*(n for n in have if isinstance(n, SymbolicDim)), count // part])
+        elif dynamic_count(have):
             result[free[0]] = as_dim(combine("Div", total(have), part))
-    if not open_count(shape) and not open_count(given) and len(free) < 2 and total(result) != total(shape):
+    if not dynamic_count(shape) and not dynamic_count(given) and len(free) < 2 and total(result) != total(shape):
         raise InvalidInputError(f"shape {list(shape)} does not fit into {list(target)}")
     return tuple(result)
 

@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, product
-from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_int8, on_one_grid, one_hot, plain, regrid
+from padconv.converters.ops.common.forms import (
+    merge_axes,
+    on_bytes,
+    on_int8,
+    one_hot,
+    per_tensor_quantized,
+    plain,
+    requantize_to_output,
+)
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.graph import FLOAT, Tensor
 from padconv.schemas.quantization import Quantization
@@ -67,7 +75,7 @@ def _log1p(b: Builder, x: Tensor) -> Tensor:
 
 
 @from_onnx("Elu", "Selu")
-def upgrade_elu(b: Upgrader, x: Tensor, *, alpha: float | None = None, gamma: float | None = None) -> Tensor:
+def elu_from_onnx(b: OnnxFrontend, x: Tensor, *, alpha: float | None = None, gamma: float | None = None) -> Tensor:
     usual = (1.0, 1.0) if b.source.op == "Elu" else (1.67326319217681884765625, 1.05070102214813232421875)
     alpha, gamma = usual[0] if alpha is None else alpha, usual[1] if gamma is None else gamma
     y = b.op("Elu", x)
@@ -75,15 +83,15 @@ def upgrade_elu(b: Upgrader, x: Tensor, *, alpha: float | None = None, gamma: fl
 
 
 @from_onnx("PRelu")
-def upgrade_prelu(b: Upgrader, x: Tensor, slope: Tensor) -> Tensor:
+def prelu_from_onnx(b: OnnxFrontend, x: Tensor, slope: Tensor) -> Tensor:
     if b.opset < 7 and slope.rank == 1 and x.rank > 2:
         slope = b.along(slope, 1, x.rank)
     return b.op("PRelu", x, slope) if x.dtype.kind == "f" else b.where(b.op("Less", x, 0), b.mul(x, slope), x)
 
 
 @from_onnx("Clip")
-def upgrade_clip(
-    b: Upgrader, x: Tensor, low: Tensor | None = None, high: Tensor | None = None, **attrs: float
+def clip_from_onnx(
+    b: OnnxFrontend, x: Tensor, low: Tensor | None = None, high: Tensor | None = None, **attrs: float
 ) -> Tensor:
     if all(bound is None or bound.data is not None for bound in (low, high)):
         least = attrs.get("min", -math.inf) if low is None else low.scalar()
@@ -109,59 +117,61 @@ def softmax(b: Builder, x: Tensor, op: str, axis: int | None, opset: int) -> Ten
     return b.reshape(apply(b.reshape(x, [*sizes[:axis], product(sizes[axis:])]), axis), sizes)
 
 
-def _with_kernel_grid(
-    b: Lowering, name: str, x: Tensor, bits_per_unit: int, zero: int, **options: Any
+def _with_kernel_quant(
+    b: TFLiteBackend, name: str, x: Tensor, bits_per_unit: int, zero: int, **options: Any
 ) -> Tensor | list[Tensor]:
-    """An integer kernel whose output grid TFLite fixes. It serves unless the model asks for a finer one."""
+    """An integer kernel whose output scale TFLite fixes. It serves unless the model asks for a finer one."""
     wanted = b.out.quant
     if wanted is None:
         return b.emit(name, x, **options)
     if wanted.dtype.itemsize == 2:
-        grid = Quantization.of(wanted.dtype, 2.0**-15)
+        quant = Quantization.of(wanted.dtype, 2.0**-15)
     else:
-        grid = Quantization.of(np.int8, 2.0**-bits_per_unit, zero).stored_as(wanted.dtype)
-    # The 8-bit tables of LOGISTIC and TANH are exact, and so within a step of a grid that is almost twice as fine.
-    if wanted.step < (0.99 if name == "SOFTMAX" or wanted.dtype.itemsize == 2 else 0.51) * grid.step:
+        quant = Quantization.of(np.int8, 2.0**-bits_per_unit, zero).stored_as(wanted.dtype)
+    # The 8-bit tables of LOGISTIC and TANH are exact, and so within a step of a scale that is almost twice as fine.
+    if wanted.step < (0.99 if name == "SOFTMAX" or wanted.dtype.itemsize == 2 else 0.51) * quant.step:
         return b.in_float(b.current)
-    [y] = b.emit(name, x, out=[b.out if grid == wanted else Tensor(FLOAT, x.shape, quant=grid)], **options)
-    return regrid(b, y)
+    [y] = b.emit(name, x, out=[b.out if quant == wanted else Tensor(FLOAT, x.shape, quant=quant)], **options)
+    return requantize_to_output(b, y)
 
 
 to_tflite("HardSwish", "Elu")(lambda b, x: b.emit(_NAMES[b.current.op], x))
-to_tflite("Sigmoid")(lambda b, x: _with_kernel_grid(b, "LOGISTIC", x, 8, -128))
-to_tflite("Tanh")(lambda b, x: _with_kernel_grid(b, "TANH", x, 7, 0))
+to_tflite("Sigmoid")(lambda b, x: _with_kernel_quant(b, "LOGISTIC", x, 8, -128))
+to_tflite("Tanh")(lambda b, x: _with_kernel_quant(b, "TANH", x, 7, 0))
 to_tflite("LogSoftmax")(lambda b, x, axis: b.emit("LOG_SOFTMAX", x))
 to_tflite("LeakyRelu")(lambda b, x, alpha: b.emit("LEAKY_RELU", x, alpha=alpha))
 to_tflite("Gelu")(lambda b, x, approximate: b.emit("GELU", x, approximate=approximate))
 INTEGER_KERNELS.update(dict.fromkeys(["Tanh", "Softmax", "HardSwish", "Gelu"], on_bytes), Elu=on_int8)
-INTEGER_KERNELS.update(dict.fromkeys(["Sigmoid", "LeakyRelu", "Clip"], on_one_grid))
+INTEGER_KERNELS.update(dict.fromkeys(["Sigmoid", "LeakyRelu", "Clip"], per_tensor_quantized))
 
 
 @to_tflite("Softmax")
-def lower_softmax(b: Lowering, x: Tensor, *, axis: int) -> Tensor | list[Tensor]:
+def softmax_to_tflite(b: TFLiteBackend, x: Tensor, *, axis: int) -> Tensor | list[Tensor]:
     if x.rank <= _SOFTMAX_RANK:
-        return _with_kernel_grid(b, "SOFTMAX", x, 8, -128, beta=1.0)
-    return b.reshape(b.op("Softmax", merge_axes(b, x, [range(axis), [axis]]), axis=1, grid=b.out.quant), b.sizes(x))
+        return _with_kernel_quant(b, "SOFTMAX", x, 8, -128, beta=1.0)
+    return b.reshape(
+        b.op("Softmax", merge_axes(b, x, [range(axis), [axis]]), axis=1, out_quant=b.out.quant), b.sizes(x)
+    )
 
 
 @to_tflite("Clip")
-def lower_clip(b: Lowering, x: Tensor, *, low: float, high: float) -> Tensor | list[Tensor]:
+def clip_to_tflite(b: TFLiteBackend, x: Tensor, *, low: float, high: float) -> Tensor | list[Tensor]:
     name = next((name for name, bounds in RANGES.items() if bounds == (low, high)), None)
     # XNNPACK does not take RELU_0_TO_1, and RELU_N1_TO_1 has no int16 kernel.
     if name in ("RELU", "RELU6") or (name == "RELU_N1_TO_1" and x.stored != np.int16):
         return b.emit(name, x)
-    grid = b.out.quant
-    x = regrid(b, x)
+    quant = b.out.quant
+    x = requantize_to_output(b, x)
     if low == 0:
-        [x] = b.emit("RELU", x, out=[Tensor(x.dtype, x.shape, quant=grid)])
+        [x] = b.emit("RELU", x, out=[Tensor(x.dtype, x.shape, quant=quant)])
     for op, bound in (("Max", low or -math.inf), ("Min", high)):
         if not math.isinf(bound):
-            x = b.op(op, x, b.requantize(Tensor.constant(bound, FLOAT), grid), grid=grid)
+            x = b.op(op, x, b.requantize(Tensor.constant(bound, FLOAT), quant), out_quant=quant)
     return x
 
 
 @to_tflite("Erf")
-def lower_erf(b: Lowering, x: Tensor) -> Tensor:
+def erf_to_tflite(b: TFLiteBackend, x: Tensor) -> Tensor:
     """Formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7. Near zero, the series keeps the relative error small."""
     size, square = b.op("Abs", x), b.mul(x, x)
     t = b.div(1, b.add(b.mul(size, 0.3275911), 1))
@@ -174,21 +184,21 @@ def lower_erf(b: Lowering, x: Tensor) -> Tensor:
 
 
 @to_onnx("Clip")
-def export_clip(b: Exporter, x: Tensor, *, low: float, high: float) -> list[Tensor]:
+def clip_to_onnx(b: OnnxBackend, x: Tensor, *, low: float, high: float) -> list[Tensor]:
     if (low, high) == (0, math.inf):
         return b.emit("Relu", x)
     return b.emit("Clip", x, low, high)
 
 
 @to_onnx("HardSwish")
-def export_hard_swish(b: Exporter, x: Tensor) -> Tensor | list[Tensor]:
+def hard_swish_to_onnx(b: OnnxBackend, x: Tensor) -> Tensor | list[Tensor]:
     if b.opset >= 14:
         return b.emit("HardSwish", x)
     return b.mul(x, b.emit("HardSigmoid", x, out=[Tensor(x.dtype, x.shape)], alpha=1 / 6, beta=0.5)[0])
 
 
 @to_onnx("Gelu")
-def export_gelu(b: Exporter, x: Tensor, *, approximate: bool) -> Tensor | list[Tensor]:
+def gelu_to_onnx(b: OnnxBackend, x: Tensor, *, approximate: bool) -> Tensor | list[Tensor]:
     if b.opset >= 20:
         return b.emit("Gelu", x, approximate="tanh" if approximate else "none")
     if approximate:
@@ -199,12 +209,12 @@ def export_gelu(b: Exporter, x: Tensor, *, approximate: bool) -> Tensor | list[T
 
 
 @to_onnx("PRelu")
-def export_prelu(b: Exporter, x: Tensor, slope: Tensor) -> list[Tensor]:
+def prelu_to_onnx(b: OnnxBackend, x: Tensor, slope: Tensor) -> list[Tensor]:
     return b.emit("PRelu", x if x.shape == b.out.shape else b.expand_as(x, slope), slope)
 
 
 @to_onnx("Atan2")
-def export_atan2(b: Exporter, y: Tensor, x: Tensor) -> Tensor:
+def atan2_to_onnx(b: OnnxBackend, y: Tensor, x: Tensor) -> Tensor:
     most = float(np.finfo(x.dtype).max)  # two infinities make a diagonal
     ratio = b.where(b.op("Equal", y, 0), y, b.div(b.clip(y, -most, most), b.clip(x, -most, most)))
     [angle] = b.emit("Atan", ratio, out=[Tensor(x.dtype, ratio.shape)])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import Tensor
 
 
 @from_onnx("Attention")
-def upgrade_attention(b: Upgrader, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
+def attention_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
     """Releases of the standard differ on whether the mask or the soft cap comes first, under one opset number."""
     masked, capped = any(inputs[3:4] + inputs[6:]) or attrs.get("is_causal"), attrs.get("softcap")
     between = b.wants(3) and attrs.get("qk_matmul_output_mode") in (1, 2)

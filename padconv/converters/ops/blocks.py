@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.converters.ops.common.forms import regrid
+from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
 from padconv.schemas.graph import Tensor
 
 from_tflite("DEPTH_TO_SPACE")(
-    lambda b, x, *, block_size=0: b.last(b.op("DepthToSpace", b.first(x), blocksize=block_size))
+    lambda b, x, *, block_size=0: b.to_nhwc(b.op("DepthToSpace", b.to_nchw(x), blocksize=block_size))
 )
 from_tflite("SPACE_TO_DEPTH")(
-    lambda b, x, *, block_size=0: b.last(b.op("SpaceToDepth", b.first(x), blocksize=block_size))
+    lambda b, x, *, block_size=0: b.to_nhwc(b.op("SpaceToDepth", b.to_nchw(x), blocksize=block_size))
 )
 
 
@@ -28,7 +28,7 @@ def _border(b: Builder, x: Tensor, amounts: Tensor, sign: int) -> list[tuple[Len
 
 
 @from_tflite("SPACE_TO_BATCH_ND")
-def lift_space_to_batch(b: Lifter, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
+def space_to_batch_from_tflite(b: TFLiteFrontend, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
     blocks, x = block.ints(), b.pad(x, _border(b, x, paddings, 1))
     (batch, *sizes), count = b.sizes(x), len(blocks)
     outer, rest = [n // k for n, k in zip(sizes, blocks)], sizes[count:]
@@ -38,7 +38,7 @@ def lift_space_to_batch(b: Lifter, x: Tensor, block: Tensor, paddings: Tensor) -
 
 
 @from_tflite("BATCH_TO_SPACE_ND")
-def lift_batch_to_space(b: Lifter, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
+def batch_to_space_from_tflite(b: TFLiteFrontend, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
     blocks, (batches, *sizes) = block.ints(), b.sizes(x)
     count, batch = len(blocks), batches // math.prod(blocks)
     split = b.reshape(x, [*blocks, batch, *sizes])
@@ -54,17 +54,21 @@ def _regrouped(b: Builder, x: Tensor, groups: int) -> Tensor:
 
 
 @from_onnx("DepthToSpace")
-def upgrade_depth_to_space(b: Upgrader, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space_from_onnx(b: OnnxFrontend, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if {"DCR": False, "CRD": True}[mode]:
         x = _regrouped(b, x, symbolic.fixed(x.shape[1]) // blocksize**2)
     return b.op("DepthToSpace", x, blocksize=blocksize)
 
 
 @from_onnx("SpaceToDepth")
-def upgrade_space_to_depth(b: Upgrader, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth_from_onnx(b: OnnxFrontend, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     y = b.op("SpaceToDepth", x, blocksize=blocksize)
     return _regrouped(b, y, blocksize**2) if {"DCR": False, "CRD": True}[mode] else y
 
 
-to_tflite("DepthToSpace")(lambda b, x, blocksize, last: b.emit("DEPTH_TO_SPACE", regrid(b, x), block_size=blocksize))
-to_tflite("SpaceToDepth")(lambda b, x, blocksize, last: b.emit("SPACE_TO_DEPTH", regrid(b, x), block_size=blocksize))
+to_tflite("DepthToSpace")(
+    lambda b, x, blocksize, nhwc: b.emit("DEPTH_TO_SPACE", requantize_to_output(b, x), block_size=blocksize)
+)
+to_tflite("SpaceToDepth")(
+    lambda b, x, blocksize, nhwc: b.emit("SPACE_TO_DEPTH", requantize_to_output(b, x), block_size=blocksize)
+)

@@ -7,26 +7,28 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.loops import branch, loop, scan
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import INT32, Dim, Graph, Open, Tensor
+from padconv.schemas.graph import INT32, Dim, Graph, SymbolicDim, Tensor
 
 _UPDATE_RANK = 8  # DYNAMIC_UPDATE_SLICE's limit
 
 
 @from_tflite("IF")
-def lift_if(b: Lifter, condition: Tensor, *arguments: Tensor, then_graph: Graph, else_graph: Graph) -> list[Tensor]:
+def if_from_tflite(
+    b: TFLiteFrontend, condition: Tensor, *arguments: Tensor, then_graph: Graph, else_graph: Graph
+) -> list[Tensor]:
     return branch(b, condition, lambda c: c.inline(then_graph, arguments), lambda c: c.inline(else_graph, arguments))
 
 
 @from_tflite("WHILE")
-def lift_while(b: Lifter, *values: Tensor, cond_graph: Graph, body_graph: Graph) -> list[Tensor]:
+def while_from_tflite(b: TFLiteFrontend, *values: Tensor, cond_graph: Graph, body_graph: Graph) -> list[Tensor]:
     """A value that the body passes on untouched is not carried, so that weights and sizes stay constants."""
     moving = [i for i, (x, y) in enumerate(zip(body_graph.inputs, body_graph.outputs, strict=True)) if x is not y]
 
@@ -34,10 +36,10 @@ def lift_while(b: Lifter, *values: Tensor, cond_graph: Graph, body_graph: Graph)
         new = {i: c.requantize(t, body_graph.inputs[i].quant) for i, t in zip(moving, carried)}
         return [new.get(i, value) for i, value in enumerate(values)]
 
-    def test(c: Lifter, arguments: Sequence[Tensor]) -> Tensor:
+    def test(c: TFLiteFrontend, arguments: Sequence[Tensor]) -> Tensor:
         return c.reshape(c.inline(cond_graph, arguments)[0], [])
 
-    def body(c: Lifter, arguments: list[Tensor]) -> list[Tensor]:
+    def body(c: TFLiteFrontend, arguments: list[Tensor]) -> list[Tensor]:
         results = c.inline(body_graph, merged(c, arguments[2:]))
         return [test(c, results), *(results[i] for i in moving)]
 
@@ -45,7 +47,7 @@ def lift_while(b: Lifter, *values: Tensor, cond_graph: Graph, body_graph: Graph)
 
 
 @from_onnx("If")
-def upgrade_if(b: Upgrader, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
+def if_from_onnx(b: OnnxFrontend, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
     return branch(b, condition, lambda c: c.inline(then_branch, []), lambda c: c.inline(else_branch, []))
 
 
@@ -57,8 +59,8 @@ def _stays_true(body: Graph) -> bool:
 
 
 @from_onnx("Loop")
-def upgrade_loop(
-    b: Upgrader, count: Tensor | None = None, condition: Tensor | None = None, *carried: Tensor, body: Graph
+def loop_from_onnx(
+    b: OnnxFrontend, count: Tensor | None = None, condition: Tensor | None = None, *carried: Tensor, body: Graph
 ) -> list[Tensor]:
     if _stays_true(body) and (condition is None or condition.scalar()):
         if count is None:
@@ -67,7 +69,7 @@ def upgrade_loop(
     elif condition is None:
         raise UnsupportedError("runtimes disagree on whether a loop with no first condition heeds its body's")
 
-    def step(c: Upgrader, arguments: list[Tensor]) -> list[Tensor]:
+    def step(c: OnnxFrontend, arguments: list[Tensor]) -> list[Tensor]:
         shaped = [c.with_rank(t, declared.rank) for t, declared in zip(arguments[:2], body.inputs)]
         going, *results = c.inline(body, [*shaped, *arguments[2:]])
         return [c.reshape(going, []), *results]
@@ -76,8 +78,8 @@ def upgrade_loop(
 
 
 @from_onnx("Scan")
-def upgrade_scan(
-    b: Upgrader,
+def scan_from_onnx(
+    b: OnnxFrontend,
     *inputs: Tensor,
     body: Graph,
     num_scan_inputs: int,
@@ -110,7 +112,7 @@ def _fresh(tensors: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _closed(
-    b: Lowering, inputs: Sequence[Tensor], build: Callable[[Lowering, list[Tensor]], Sequence[Tensor]]
+    b: TFLiteBackend, inputs: Sequence[Tensor], build: Callable[[TFLiteBackend, list[Tensor]], Sequence[Tensor]]
 ) -> Graph:
     """A TFLite subgraph. It may hand an input back as it is, but no other result twice, nor a constant."""
     parameters = _fresh(inputs)
@@ -119,13 +121,13 @@ def _closed(
     return graph
 
 
-def _taking(b: Lowering, outer: Sequence[Tensor], parameters: Sequence[Tensor]) -> Lowering:
+def _taking(b: TFLiteBackend, outer: Sequence[Tensor], parameters: Sequence[Tensor]) -> TFLiteBackend:
     b.values.update(zip(outer, parameters, strict=True))
     return b
 
 
 @to_tflite("If")
-def lower_if(b: Lowering, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
+def if_to_tflite(b: TFLiteBackend, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
     outer = list(dict.fromkeys(then_branch.captures() + else_branch.captures()))
     arguments = [b.value(t) for t in outer]
 
@@ -135,15 +137,15 @@ def lower_if(b: Lowering, condition: Tensor, *, then_branch: Graph, else_branch:
     return b.emit("IF", condition, *arguments, then_graph=side(then_branch), else_graph=side(else_branch))
 
 
-def _length_outside(b: Lowering, dim: Dim, tensors: Sequence[Tensor]) -> Length | None:
+def _length_outside(b: TFLiteBackend, dim: Dim, tensors: Sequence[Tensor]) -> Length | None:
     if isinstance(dim, int):
         return dim
     return next((b.dim(t, t.shape.index(dim)) for t in tensors if dim in t.shape), None)
 
 
 @to_tflite("Loop")
-def lower_loop(
-    b: Lowering, count: Tensor | None, condition: Tensor | None = None, *carried: Tensor, body: Graph
+def loop_to_tflite(
+    b: TFLiteBackend, count: Tensor | None, condition: Tensor | None = None, *carried: Tensor, body: Graph
 ) -> list[Tensor]:
     """WHILE carries: the step, the condition, the limit, the loop's values, what it collects, and outer tensors."""
     outer, kept = body.captures(), len(carried)
@@ -171,9 +173,9 @@ def lower_loop(
     for tensor, declared in zip(types[3:], body.inputs[2:]):
         tensor.shape = declared.shape
     for tensor in () if rows else types[3 + kept : 3 + kept + len(stores) : 2]:
-        tensor.shape = (Open(),)
+        tensor.shape = (SymbolicDim(),)
 
-    def step(c: Lowering, given: list[Tensor]) -> list[Tensor]:
+    def step(c: TFLiteBackend, given: list[Tensor]) -> list[Tensor]:
         index, going, held = given[0], given[1], iter(given[3 + kept :])
         results = _taking(c, outer, given[len(given) - len(outer) :]).inline(
             body, [c.widened(index), going, *given[3 : 3 + kept]]
@@ -192,7 +194,7 @@ def lower_loop(
                 ]
         return [following, results[0] if condition else going, given[2], *results[1 : 1 + kept], *filled, *held]
 
-    def test(c: Lowering, given: list[Tensor]) -> list[Tensor]:
+    def test(c: TFLiteBackend, given: list[Tensor]) -> list[Tensor]:
         unfinished = c.op("Less", given[0], given[2])
         return [c.op("And", unfinished, given[1]) if condition else unfinished]
 
@@ -208,7 +210,7 @@ def lower_loop(
     return results
 
 
-def _open_subgraph(b: Exporter, graph: Graph) -> Graph:
+def _open_subgraph(b: OnnxBackend, graph: Graph) -> Graph:
     inputs = _fresh(graph.inputs)
     result = b.subgraph(inputs, lambda c: c.own_outputs(c.inline(graph, inputs)))
     result.prune()

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
-from padconv.converters.frontends.tflite import Lifter
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.frontends.tflite import TFLiteFrontend
+from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import few
+from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.ops.common.windows import spatial_sizes, window_pairs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import Dim, Tensor
+from padconv.schemas.graph import Dim, Tensor, name_set
 from padconv.schemas.window import WindowPadding
 
 
@@ -34,13 +34,15 @@ def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) ->
     return options | ({f"dilation_{a}_factor": n for a, n in zip(axes, window.dilations)} if dilated else {})
 
 
-def finish(b: Lifter, y: Tensor, options: dict[str, Any]) -> Tensor:
+def finish(b: TFLiteFrontend, y: Tensor, options: dict[str, Any]) -> Tensor:
     """A window operator's result, with its fused activation, in TFLite's layout."""
-    return b.last(b.fused(y, options.get("fused_activation_function", 0)))
+    return b.to_nhwc(b.fused(y, options.get("fused_activation_function", 0)))
 
 
 @from_tflite("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
-def lift_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+def conv_from_tflite(
+    b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor | None = None, **options: Any
+) -> Tensor:
     order = {"CONV_2D": (0, 3, 1, 2), "DEPTHWISE_CONV_2D": (3, 0, 1, 2), "CONV_3D": (4, 3, 0, 1, 2)}[b.source.op]
     weights = b.transpose(weights, order)
     depthwise, channels = b.source.op == "DEPTHWISE_CONV_2D", x.shape[-1]
@@ -48,15 +50,15 @@ def lift_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None,
         symbolic.fixed(channels) // symbolic.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
     )
     window = tflite_window(weights.shape[2:], options)
-    y = b.op("Conv", b.first(x), weights, lifted_bias(x, weights, bias), window=window, group=group)
+    y = b.op("Conv", b.to_nchw(x), weights, bias_from_tflite(x, weights, bias), window=window, group=group)
     return finish(b, y, options)
 
 
-WINDOW_ATTRIBUTES = op_defs.names("auto_pad dilations kernel_shape pads strides")
+WINDOW_ATTRIBUTES = name_set("auto_pad dilations kernel_shape pads strides")
 
 
 def known_attributes(attrs: dict[str, Any], more: str = "") -> None:
-    if unknown := attrs.keys() - WINDOW_ATTRIBUTES - op_defs.names(more):
+    if unknown := attrs.keys() - WINDOW_ATTRIBUTES - name_set(more):
         raise UnsupportedError(f"attribute {min(unknown)} is not supported")
 
 
@@ -72,40 +74,40 @@ def in_two_dimensions(
 
 
 @from_onnx("Conv")
-def upgrade_conv(
+def conv_from_onnx(
     b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, group: int = 1, **attrs: Any
 ) -> Tensor:
     known_attributes(attrs)
     window = WindowPadding.from_onnx(symbolic.fixed_shape(weights.shape[2:]), attrs)
     if window.rank > 3:
         raise UnsupportedError("TFLite has no convolution above three dimensions")
-    if bias is not None and bias.shape != weights.shape[:1] and not symbolic.open_count(bias.shape):
+    if bias is not None and bias.shape != weights.shape[:1] and not symbolic.dynamic_count(bias.shape):
         raise InvalidInputError("its bias does not have one value for each filter")
     filters = b.unsqueeze(weights, 2) if window.rank == 1 else weights
     return in_two_dimensions(b, x, window, lambda x, w: b.op("Conv", x, filters, bias, window=w, group=group))
 
 
 @to_tflite("Conv")
-def lower_conv(
-    b: Lowering,
+def conv_to_tflite(
+    b: TFLiteBackend,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
     *,
     window: WindowPadding,
     group: int,
-    last: bool,
+    nhwc: bool,
 ) -> Tensor | list[Tensor]:
-    padding = window.tflite_padding(spatial_sizes(x, last))
+    padding = window.tflite_padding(spatial_sizes(x, nhwc))
     if padding is None:
-        x, window, padding = b.pad_axes(x, window_pairs(b, x, window, last)), window.with_pads(), "VALID"
+        x, window, padding = b.pad_axes(x, window_pairs(b, x, window, nhwc)), window.with_pads(), "VALID"
     filters, depth = symbolic.fixed_shape(weights.shape[:2])
-    bias, options = lowered_bias(b, x, weights, bias, filters), tflite_options(window, padding)
+    bias, options = bias_to_tflite(b, x, weights, bias, filters), tflite_options(window, padding)
     if window.rank == 3 and group > 1:
-        count = few(group, "groups in three dimensions")
+        count = check_unroll_limit(group, "groups in three dimensions")
         operands = (x, -1, depth), (weights, 0, filters // group), (bias, 0, filters // group)
         parts = zip(*(b.split(t, axis, [n] * count) for t, axis, n in operands))
-        return b.concat([b.op("Conv", *part, window=window, group=1, last=last) for part in parts], -1)
+        return b.concat([b.op("Conv", *part, window=window, group=1, nhwc=nhwc) for part in parts], -1)
     if window.rank == 3:
         return b.emit("CONV_3D", x, b.laid_out(weights, (2, 3, 4, 1, 0)), bias, **options)
     if depth == 1 and group > 1:
@@ -131,8 +133,8 @@ def onnx_attributes(window: WindowPadding, sizes: Sequence[Dim]) -> dict[str, An
 
 
 @to_onnx("Conv")
-def export_conv(
-    b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, group: int
+def conv_to_onnx(
+    b: OnnxBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, group: int
 ) -> Tensor | list[Tensor]:
     attrs = onnx_attributes(window, x.shape[2:])
     if attrs is None:

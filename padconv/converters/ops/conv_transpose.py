@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.conv import finish, in_two_dimensions, known_attributes, tflite_options, tflite_window
@@ -30,7 +30,7 @@ def _transposed(
     window: WindowPadding,
     crops: Sequence[tuple[Length, Length]],
 ) -> Tensor:
-    """The core operator extends by less than a stride, as both runtimes do. Anything else is a Pad after it."""
+    """The IR operator extends by less than a stride, as both runtimes do. Anything else is a Pad after it."""
     fixed = [(a, z) for (a, z), s in zip(crops, window.strides) if isinstance(a, int) and isinstance(z, int) and z > -s]
     if len(fixed) == len(crops):
         return b.op("ConvTranspose", x, weights, bias, window=window.with_pads(fixed))
@@ -40,7 +40,7 @@ def _transposed(
 
 
 def _to_size(
-    b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, sizes: Sequence[Length]
+    b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, sizes: Sequence[Length]
 ) -> Tensor:
     crops = []
     for axis, size in enumerate(sizes):
@@ -49,7 +49,7 @@ def _to_size(
             if window.output_size(axis, size) != n:
                 raise InvalidInputError(f"an output of {size} on axis {axis + 1} cannot come from an input of {n}")
         elif isinstance(size, Size):
-            # Where the size is the usual function of an open input, the crops are plain numbers.
+            # Where the size is the usual function of a dynamic input, the crops are plain numbers.
             item, usual = symbolic.items_of(size.tensor)[0], (0, max(window.full_size(axis, 0), 0))
             more = next(
                 (k for k in usual if symbolic.combine("Add", symbolic.combine("Mul", n, stride), k) is item), None
@@ -58,21 +58,23 @@ def _to_size(
                 crops.append(window.transposed_crop(axis, 0, more))
                 continue
         crops.append(window.transposed_crop(axis, b.dim(x, axis + 1), size))
-    return _transposed(b, b.first(x), weights, bias, window, crops)
+    return _transposed(b, b.to_nchw(x), weights, bias, window, crops)
 
 
 @from_tflite("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
-def lift_transpose_conv(
-    b: Lifter, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None, **options: Any
+def transpose_conv_from_tflite(
+    b: TFLiteFrontend, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None, **options: Any
 ) -> Tensor:
-    bias = lifted_bias(x, weights, bias)
+    bias = bias_from_tflite(x, weights, bias)
     weights = b.transpose(weights, (3, 0, 1, 2) if x.rank == 4 else (4, 3, 0, 1, 2))
     window = tflite_window(weights.shape[2:], options)
     return finish(b, _to_size(b, x, weights, bias, window, b.lengths(shape)[1:-1]), options)
 
 
 @from_tflite("CUSTOM:Convolution2DTransposeBias")
-def lift_mediapipe_transpose_conv(b: Lifter, x: Tensor, weights: Tensor, bias: Tensor, *, custom: bytes) -> Tensor:
+def mediapipe_transpose_conv_from_tflite(
+    b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor, *, custom: bytes
+) -> Tensor:
     padding, stride_w, stride_h = (int(n) for n in np.frombuffer(custom, "<i4", 3))
     weights = b.transpose(weights, (3, 0, 1, 2))
     window = tflite_window(weights.shape[2:], {"padding": padding - 1, "stride_h": stride_h, "stride_w": stride_w})
@@ -80,14 +82,14 @@ def lift_mediapipe_transpose_conv(b: Lifter, x: Tensor, weights: Tensor, bias: T
     sizes = [window.full_size(axis, n) for axis, n in enumerate(lengths)]
     if window.rule != "explicit":
         sizes = [n * stride for n, stride in zip(lengths, window.strides)]
-    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not symbolic.open_count(x.shape[1:3]):
+    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not symbolic.dynamic_count(x.shape[1:3]):
         sizes = list(b.declared.shape[1:3])
-    return b.last(_to_size(b, x, weights, bias, window, sizes))
+    return b.to_nhwc(_to_size(b, x, weights, bias, window, sizes))
 
 
 @from_onnx("ConvTranspose")
-def upgrade_conv_transpose(
-    b: Upgrader,
+def conv_transpose_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -130,8 +132,8 @@ def _as_convolution(
 
 
 @to_tflite("ConvTranspose")
-def lower_conv_transpose(
-    b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, last: bool
+def conv_transpose_to_tflite(
+    b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding, nhwc: bool
 ) -> Tensor | list[Tensor]:
     same = replace(window, rule="same_upper")
     if all(window.pads[axis] == same.transposed_crop(axis, 0, 0) for axis in range(2)):
@@ -140,11 +142,11 @@ def lower_conv_transpose(
         padding = "VALID"
     else:
         whole = window.with_pads([(0, min(after, 0)) for _, after in window.pads])
-        y = b.op("ConvTranspose", x, weights, bias, window=whole, last=last, grid=b.out.quant)
+        y = b.op("ConvTranspose", x, weights, bias, window=whole, nhwc=nhwc, out_quant=b.out.quant)
         return b.pad(y, [(0, 0), *((-before, -max(after, 0)) for before, after in window.pads), (0, 0)])
     sizes = [window.full_size(axis, b.dim(x, axis + 1)) - sum(window.pads[axis]) for axis in range(2)]
     shape = b.int32([b.dim(x, 0), *sizes, symbolic.fixed(weights.shape[1])])
-    bias = bias and lowered_bias(b, x, weights, bias, weights.shape[1])
+    bias = bias and bias_to_tflite(b, x, weights, bias, weights.shape[1])
     options = tflite_options(window, padding, dilated=False)
     return b.emit("TRANSPOSE_CONV", shape, b.laid_out(weights, (1, 2, 3, 0)), x, bias, **options)
 
@@ -153,8 +155,8 @@ INTEGER_KERNELS["ConvTranspose"] = lambda node: has_integer_kernel(node, channel
 
 
 @to_onnx("ConvTranspose")
-def export_conv_transpose(
-    b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding
+def conv_transpose_to_onnx(
+    b: OnnxBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: WindowPadding
 ) -> list[Tensor]:
     crops = window.with_pads([(before, max(after, 0)) for before, after in window.pads])
     attrs: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx, from_tflite
 from padconv.formats.tflite.schema import custom_options
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT32, INT64, Open, Tensor
+from padconv.schemas.graph import FLOAT, INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
 
 
@@ -23,7 +23,9 @@ def _selected(b: Builder, boxes: Tensor, scores: Tensor, most: Length, overlap: 
     """ONNX's operator on one image: rows of (0, class, box). Both thresholds have to be exceeded."""
     bounds = [b.vector([most]), b.reshape(overlap, [1]), b.reshape(floor, [1])]
     return b.typed(
-        "NonMaxSuppression", [b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), *bounds], [Tensor(INT64, (Open(), 3))]
+        "NonMaxSuppression",
+        [b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), *bounds],
+        [Tensor(INT64, (SymbolicDim(), 3))],
     )[0]
 
 
@@ -40,8 +42,14 @@ def _next_to(value: Any, toward: float) -> Tensor:
 
 
 @from_tflite("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def lift_nms(
-    b: Lifter, boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, floor: Tensor, sigma: Tensor | None = None
+def nms_from_tflite(
+    b: TFLiteFrontend,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor,
+    overlap: Tensor,
+    floor: Tensor,
+    sigma: Tensor | None = None,
 ) -> list[Tensor]:
     if sigma is not None and sigma.value.any():
         raise UnsupportedError("ONNX has no soft suppression")
@@ -54,8 +62,8 @@ def lift_nms(
 
 
 @from_tflite("CUSTOM:TFLite_Detection_PostProcess")
-def lift_detection(
-    b: Lifter, encodings: Tensor, predictions: Tensor, anchors: Tensor, *, custom: bytes
+def detection_from_tflite(
+    b: TFLiteFrontend, encodings: Tensor, predictions: Tensor, anchors: Tensor, *, custom: bytes
 ) -> list[Tensor]:
     options = custom_options(custom)
     classes, most, each = options["num_classes"], options["max_detections"], options["max_classes_per_detection"]
@@ -112,8 +120,8 @@ def _ranked(b: Builder, scores: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @from_onnx("NonMaxSuppression")
-def upgrade_nms(
-    b: Upgrader,
+def nms_from_onnx(
+    b: OnnxFrontend,
     boxes: Tensor,
     scores: Tensor,
     most: Tensor | None = None,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.conv import upgrade_conv
+from padconv.converters.ops.conv import conv_from_onnx
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.ops.quantized import dequantize, spread
 from padconv.converters.registry import from_onnx
@@ -21,7 +21,7 @@ from padconv.schemas.graph import FLOAT, INT32, Tensor
 
 
 @from_onnx("DynamicQuantizeLinear")
-def upgrade_dynamic_quantize(b: Upgrader, x: Tensor) -> list[Tensor]:
+def dynamic_quantize_from_onnx(b: OnnxFrontend, x: Tensor) -> list[Tensor]:
     """Not the standard's body: that divides by zero on an input of zeros, where the runtimes take a scale of one."""
     low = b.clip(b.reduce("Min", x, range(x.rank), False), high=0)
     high = b.clip(b.reduce("Max", x, range(x.rank), False), low=0)
@@ -38,7 +38,7 @@ def _centred(b: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return b.sub(b.cast(x, FLOAT), spread(b, zero, x, axis))
 
 
-def _integer_result(b: Upgrader, y: Tensor, weights: Tensor, summed: Sequence[int]) -> Tensor:
+def _integer_result(b: OnnxFrontend, y: Tensor, weights: Tensor, summed: Sequence[int]) -> Tensor:
     """float32 sums are exact below 2**24. Beyond that they serve only a model that goes on in floats anyway."""
     users = b.users.get(b.source.output, [])
     to_float = all(node.op == "Cast" and node.attrs.get("to") == code_of(FLOAT) for node in users)
@@ -52,8 +52,8 @@ def _integer_result(b: Upgrader, y: Tensor, weights: Tensor, summed: Sequence[in
 
 
 @from_onnx("MatMulInteger")
-def upgrade_matmul_integer(
-    b: Upgrader, x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
+def matmul_integer_from_onnx(
+    b: OnnxFrontend, x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
 ) -> Tensor:
     if any(zero is not None and zero.size != 1 and zero.rank > 1 for zero in (x_zero, y_zero)):
         raise UnsupportedError("zero points with several axes are not supported")
@@ -62,8 +62,8 @@ def upgrade_matmul_integer(
 
 
 @from_onnx("ConvInteger")
-def upgrade_conv_integer(
-    b: Upgrader, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attrs: Any
+def conv_integer_from_onnx(
+    b: OnnxFrontend, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attrs: Any
 ) -> Tensor:
     weights = _centred(b, w, w_zero, 0)
-    return _integer_result(b, upgrade_conv(b, _centred(b, x, x_zero, 1), weights, **attrs), weights, range(1, w.rank))
+    return _integer_result(b, conv_from_onnx(b, _centred(b, x, x_zero, 1), weights, **attrs), weights, range(1, w.rank))

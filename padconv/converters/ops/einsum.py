@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx
@@ -58,7 +58,7 @@ def _contract(b: Builder, left: Term, right: Term, keep: set[str]) -> Term:
 
 
 @from_onnx("Einsum")
-def upgrade_einsum(b: Upgrader, *inputs: Tensor, equation: str) -> Tensor:
+def einsum_from_onnx(b: OnnxFrontend, *inputs: Tensor, equation: str) -> Tensor:
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = [(x, _labels(text, x.rank)) for x, text in zip(inputs, left.split(","), strict=True)]
     every = [label for _, labels in terms for label in labels]

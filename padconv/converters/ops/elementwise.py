@@ -9,23 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_int8, on_one_grid, plain, regrid, runs
+from padconv.converters.ops.common.forms import (
+    merge_axes,
+    on_bytes,
+    on_int8,
+    per_tensor_quantized,
+    plain,
+    requantize_to_output,
+    runs,
+)
 from padconv.converters.registry import INTEGER_KERNELS, Handler, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import code_of, dtype_of
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor
+from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor, name_set
 
-# Core operator: TFLite's name for it.
-_BINARY = {op: op.upper() for op in op_defs.names("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
+# IR operator: TFLite's name for it.
+_BINARY = {op: op.upper() for op in name_set("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
 _BINARY |= {"FloorDiv": "FLOOR_DIV", "Mod": "FLOOR_MOD", "Max": "MAXIMUM", "Min": "MINIMUM", "Where": "SELECT_V2"}
 _BINARY |= {"NotEqual": "NOT_EQUAL", "LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL"}
 _BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT"}
-_UNARY = {op: op.upper() for op in op_defs.names("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
+_UNARY = {op: op.upper() for op in name_set("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
 _UNARY["Not"] = "LOGICAL_NOT"
 # The ranks that every release of TFLite broadcasts in, and the one above which the newest aborts.
 _BROADCAST_RANK, _ARITHMETIC_RANK, _HIGHEST_RANK = 4, 5, 8
@@ -47,20 +55,20 @@ from_tflite("ZEROS_LIKE")(lambda b, x: b.expand_as(Tensor.constant(0, x.dtype), 
 
 
 @from_tflite("SELECT")
-def lift_select(b: Lifter, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def select_from_tflite(b: TFLiteFrontend, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A one-dimensional condition chooses whole rows."""
     return b.where(b.along(condition, 0, x.rank) if condition.rank == 1 and x.rank > 1 else condition, x, y)
 
 
 @from_tflite("CAST")
-def lift_cast(b: Lifter, x: Tensor) -> Tensor:
+def cast_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     if b.declared.dtype.kind == "c":
         return b.complex(b.cast(x, FLOAT), b.expand_as(Tensor.constant(0, FLOAT), x))
     return b.cast(b.op("Raw", x, quant=x.quant) if b.source.inputs[0].quant else x, b.declared.stored)
 
 
 @from_tflite("BITCAST")
-def lift_bitcast(b: Lifter, x: Tensor) -> Tensor:
+def bitcast_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     to = b.declared.dtype
     if x.dtype != to and not (x.dtype.kind in "iu" and to.kind in "iu" and x.dtype.itemsize == to.itemsize):
         raise UnsupportedError("only a change of sign between integers of one width is supported")
@@ -68,14 +76,14 @@ def lift_bitcast(b: Lifter, x: Tensor) -> Tensor:
 
 
 @from_tflite("BUCKETIZE")
-def lift_bucketize(b: Lifter, x: Tensor, *, boundaries: Sequence[float] = ()) -> Tensor:
+def bucketize_from_tflite(b: TFLiteFrontend, x: Tensor, *, boundaries: Sequence[float] = ()) -> Tensor:
     x = x if x.dtype.kind == "f" else b.cast(x, FLOAT)
     passed = b.op("GreaterOrEqual", b.unsqueeze(x, -1), np.array(boundaries, x.dtype))
     return b.reduce("Sum", b.cast(passed, INT32), [-1], False)
 
 
 @from_onnx("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", *op_defs.COMPARISONS - {"NotEqual"})
-def upgrade_binary(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+def binary_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
     if broadcast and axis is not None:  # before opset 7
         y = b.unsqueeze(y, *range(y.rank, x.rank - symbolic.axis_of(axis, x.rank)))
     return b.op("NotEqual" if b.source.op == "Xor" else b.source.op, x, y)
@@ -92,8 +100,8 @@ from_onnx("BitwiseNot")(lambda b, x: b.sub(-1 if x.dtype.kind == "i" else np.iin
 
 
 @from_onnx("Cast", "CastLike")
-def upgrade_cast(
-    b: Upgrader, x: Tensor, like: Tensor | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
+def cast_from_onnx(
+    b: OnnxFrontend, x: Tensor, like: Tensor | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
 ) -> Tensor:
     dtype = dtype_of(to) if like is None else like.dtype
     if any(
@@ -104,8 +112,8 @@ def upgrade_cast(
 
 
 @from_onnx("Dropout")
-def upgrade_dropout(
-    b: Upgrader, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, **_: Any
+def dropout_from_onnx(
+    b: OnnxFrontend, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, **_: Any
 ) -> list[Tensor]:
     if training is not None and training.value.any() and (rate is None or rate.value.any()):
         raise UnsupportedError("its result is random in training mode")
@@ -113,14 +121,14 @@ def upgrade_dropout(
 
 
 @from_onnx("IsInf")
-def upgrade_is_inf(b: Upgrader, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+def is_inf_from_onnx(b: OnnxFrontend, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     if detect_negative and detect_positive:
         return b.op("Equal", b.op("Abs", x), math.inf)
     return b.op("Equal", x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
 
 
 @from_onnx("Mod")
-def upgrade_mod(b: Upgrader, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
+def mod_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
     if not fmod or x.dtype.kind == "u":
         return b.op("Mod", x, y)
     size = b.op("Mod", b.op("Abs", x), b.op("Abs", y))  # C's remainder has the sign of the dividend
@@ -128,7 +136,7 @@ def upgrade_mod(b: Upgrader, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
 
 
 @from_onnx("Pow")
-def upgrade_pow(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0) -> Tensor:
+def pow_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, broadcast: int = 0) -> Tensor:
     power = y.scalar() if y.rank <= x.rank else None
     if power in (1, 2, 3, 4):
         return functools.reduce(b.mul, [x] * int(power))
@@ -145,14 +153,14 @@ def upgrade_pow(b: Upgrader, x: Tensor, y: Tensor, *, broadcast: int = 0) -> Ten
 
 
 @from_onnx("BitShift")
-def upgrade_bit_shift(b: Upgrader, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+def bit_shift_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
     if x.dtype.kind != "u" or y.value.max(initial=0) >= 8 * x.dtype.itemsize:
         raise UnsupportedError("only shifts of unsigned integers by less than their width are supported")
     return b.op("RightShift", x, y) if direction == "RIGHT" else b.mul(x, np.left_shift(np.ones_like(y.value), y.value))
 
 
 @from_onnx("BitwiseAnd", "BitwiseOr")
-def upgrade_bitwise(b: Upgrader, x: Tensor, y: Tensor) -> Tensor:
+def bitwise_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor) -> Tensor:
     """TFLite has only xor and shifts, so the bits are taken apart along a new axis."""
     if x.dtype.itemsize > 4:
         raise UnsupportedError("TFLite has no bitwise operators on 64-bit integers")
@@ -163,27 +171,27 @@ def upgrade_bitwise(b: Upgrader, x: Tensor, y: Tensor) -> Tensor:
 
 
 @to_tflite(*_BINARY)
-def lower_broadcasting(b: Lowering, *inputs: Tensor) -> Tensor | list[Tensor]:
+def broadcasting_to_tflite(b: TFLiteBackend, *inputs: Tensor) -> Tensor | list[Tensor]:
     op, out, x, y = b.current.op, b.out, inputs[-2], inputs[-1]
     if op in ("Div", "FloorDiv") and x.dtype == INT64:
         return _divide_int64(b, x, y, floor=op == "FloorDiv")
     if op in ("Max", "Min"):
-        inputs = regrid(b, x), regrid(b, y)
+        inputs = requantize_to_output(b, x), requantize_to_output(b, y)
     if op == "Atan2" or (op == "PRelu" and x.shape != out.shape):
         inputs = b.expand_as(x, b.add(x, y)), b.expand_as(y, b.add(x, y))
     broadcasts = len({t.shape for t in inputs}) > 1
     usual = _ARITHMETIC_RANK if op in ("Add", "Sub", "Mul", "Div") and not out.quant else _BROADCAST_RANK
-    if broadcasts and out.rank > (_HIGHEST_RANK if symbolic.open_count(out.shape) else usual):
+    if broadcasts and out.rank > (_HIGHEST_RANK if symbolic.dynamic_count(out.shape) else usual):
         shape, aligned = symbolic.fixed_shape(out.shape), [b.with_rank(t, out.rank) for t in inputs]
         groups = runs([tuple(t.shape[axis] == 1 for t in aligned) for axis in range(out.rank)])
         if len(groups) > _HIGHEST_RANK:
             raise UnsupportedError(f"TFLite broadcasts over at most {_HIGHEST_RANK} alternating axes")
         if len(groups) < out.rank:
-            return b.reshape(b.op(op, *(merge_axes(b, t, groups) for t in aligned), grid=out.quant), shape)
+            return b.reshape(b.op(op, *(merge_axes(b, t, groups) for t in aligned), out_quant=out.quant), shape)
     return b.emit(_BINARY[op], *inputs)
 
 
-def _divide_int64(b: Lowering, x: Tensor, y: Tensor, floor: bool) -> Tensor:
+def _divide_int64(b: TFLiteBackend, x: Tensor, y: Tensor, floor: bool) -> Tensor:
     """TFLite has no int64 division. Estimates in float32 gain 22 bits each, and the exact remainder guides them."""
     remainder = b.op("Mod", x, y)
     whole, divisor, quotient = b.sub(x, remainder), b.cast(y, FLOAT), None
@@ -198,14 +206,14 @@ def _divide_int64(b: Lowering, x: Tensor, y: Tensor, floor: bool) -> Tensor:
 
 
 @to_tflite("Abs", "Sign")
-def lower_signs(b: Lowering, x: Tensor) -> Tensor | list[Tensor]:
+def signs_to_tflite(b: TFLiteBackend, x: Tensor) -> Tensor | list[Tensor]:
     if x.dtype != INT64:
         return b.emit(b.current.op.upper(), x)
     return b.op("Max", x, b.op("Neg", x)) if b.current.op == "Abs" else b.clip(x, -1, 1)
 
 
 @to_tflite("Cast")
-def lower_cast(b: Lowering, x: Tensor, *, to: DType) -> list[Tensor]:
+def cast_to_tflite(b: TFLiteBackend, x: Tensor, *, to: DType) -> list[Tensor]:
     if to == np.uint64:
         raise UnsupportedError("TFLite cannot cast to uint64")
     return b.emit("CAST", x)
@@ -214,23 +222,25 @@ def lower_cast(b: Lowering, x: Tensor, *, to: DType) -> list[Tensor]:
 def _integer_sum(node: Node) -> bool:
     """The kernels scale both inputs down to add them, and cannot scale the sum up by 2**19 or more."""
     steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return on_one_grid(node) and all(step / steps[2] < 2**8 for step in steps[:2])
+    return per_tensor_quantized(node) and all(step / steps[2] < 2**8 for step in steps[:2])
 
 
 def _integer_product(node: Node) -> bool:
     steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return on_one_grid(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
+    return per_tensor_quantized(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
 
 
 def _on_positive_int8(node: Node) -> bool:
-    """These kernels fail on a negative input, so the grid must hold none."""
-    grid = node.inputs[0].quant
-    return grid is not None and on_int8(node) and bool((grid.zero_point == -128).all())
+    """These kernels fail on a negative input, so the quantised range must hold none."""
+    quant = node.inputs[0].quant
+    return quant is not None and on_int8(node) and bool((quant.zero_point == -128).all())
 
 
-INTEGER_KERNELS.update(Add=_integer_sum, Sub=_integer_sum, Mul=_integer_product, Max=on_one_grid, Min=on_one_grid)
+INTEGER_KERNELS.update(
+    Add=_integer_sum, Sub=_integer_sum, Mul=_integer_product, Max=per_tensor_quantized, Min=per_tensor_quantized
+)
 INTEGER_KERNELS.update(dict.fromkeys(["Log", "Sqrt", "Rsqrt"], _on_positive_int8), Exp=on_int8)
-INTEGER_KERNELS["Abs"] = lambda node: on_one_grid(node) and node.output.stored != np.uint8
+INTEGER_KERNELS["Abs"] = lambda node: per_tensor_quantized(node) and node.output.stored != np.uint8
 INTEGER_KERNELS["PRelu"] = lambda node: on_bytes(node) and node.inputs[0].shape == node.output.shape
 
 to_onnx("NotEqual")(lambda b, x, y: b.op("Not", b.op("Equal", x, y)))
@@ -239,12 +249,12 @@ to_onnx("Cast")(lambda b, x, to: b.emit("Cast", x, to=code_of(to)))
 
 
 @to_onnx("FloorDiv")
-def export_floor_div(b: Exporter, x: Tensor, y: Tensor) -> Tensor:
+def floor_div_to_onnx(b: OnnxBackend, x: Tensor, y: Tensor) -> Tensor:
     return b.op("Floor", b.div(x, y)) if x.dtype.kind == "f" else b.div(b.sub(x, b.op("Mod", x, y)), y)
 
 
 @to_onnx("Mod")
-def export_mod(b: Exporter, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
+def mod_to_onnx(b: OnnxBackend, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
     if x.dtype.kind != "f":
         return b.emit("Mod", x, y)
     [rest] = b.emit("Mod", x, y, out=[Tensor(x.dtype, b.out.shape)], fmod=1)
@@ -252,13 +262,13 @@ def export_mod(b: Exporter, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
 
 
 @to_onnx("BitwiseXor")
-def export_xor(b: Exporter, x: Tensor, y: Tensor) -> list[Tensor]:
+def xor_to_onnx(b: OnnxBackend, x: Tensor, y: Tensor) -> list[Tensor]:
     b.need(18, "BitwiseXor")
     return b.emit("BitwiseXor", x, y)
 
 
 @to_onnx("RightShift")
-def export_right_shift(b: Exporter, x: Tensor, y: Tensor) -> Tensor:
+def right_shift_to_onnx(b: OnnxBackend, x: Tensor, y: Tensor) -> Tensor:
     """ONNX shifts only unsigned integers. TFLite's arithmetic shift is a floor division, by a clamped amount."""
     bits = 8 * x.dtype.itemsize
     divisors = b.gather(Tensor.constant(2 ** np.arange(bits), INT64), b.clip(b.cast(y, INT64), 0, bits - 1))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, product
-from padconv.converters.ops.common.forms import from_start, linear_indices, one_hot, regrid
+from padconv.converters.ops.common.forms import from_start, linear_indices, one_hot, requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.graph import INT32, INT64, Open, Tensor
+from padconv.schemas.graph import INT32, INT64, SymbolicDim, Tensor
 
 from_tflite("GATHER_ND")(lambda b, x, indices: b.op("GatherND", x, b.cast(indices, INT64)))
 from_tflite("EMBEDDING_LOOKUP")(lambda b, indices, table: b.gather(table, indices))
@@ -24,7 +24,7 @@ def _batch_offsets(b: Builder, x: Tensor, count: int, rank: int) -> Tensor:
 
 
 @from_tflite("GATHER")
-def lift_gather(b: Lifter, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
+def gather_from_tflite(b: TFLiteFrontend, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
     axis, count = symbolic.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
     if not 0 <= count <= min(axis, indices.rank):
         raise InvalidInputError(f"batch_dims {batch_dims} does not suit axis {axis} and its indices")
@@ -41,14 +41,16 @@ def lift_gather(b: Lifter, x: Tensor, indices: Tensor, *, axis: int = 0, batch_d
 
 
 @from_tflite("ONE_HOT")
-def lift_one_hot(b: Lifter, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Tensor:
+def one_hot_from_tflite(
+    b: TFLiteFrontend, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0
+) -> Tensor:
     return b.where(one_hot(b, indices, b.length(depth), axis), b.reshape(on, []), b.reshape(off, []))
 
 
 @from_tflite("UNIQUE")
-def lift_unique(b: Lifter, x: Tensor) -> list[Tensor]:
+def unique_from_tflite(b: TFLiteFrontend, x: Tensor) -> list[Tensor]:
     wide = b.cast(x, x.dtype if x.dtype.kind == "f" else INT64)
-    made = [Tensor(wide.dtype, (Open(),)), Tensor(INT64, (Open(),)), Tensor(INT64, x.shape)]
+    made = [Tensor(wide.dtype, (SymbolicDim(),)), Tensor(INT64, (SymbolicDim(),)), Tensor(INT64, x.shape)]
     values, _, places = b.typed("Unique", [wide], made, sorted=0)
     return [b.cast(values, x.dtype), places]
 
@@ -60,7 +62,7 @@ from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1))
 
 
 @from_onnx("GatherND")
-def upgrade_gather_nd(b: Upgrader, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+def gather_nd_from_onnx(b: OnnxFrontend, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     sizes, depth, batch_dims = b.sizes(x), symbolic.fixed(indices.shape[-1]), symbolic.axis_of(batch_dims, indices.rank)
     indices = from_start(b, b.cast(indices, INT64), b.vector(sizes[batch_dims : batch_dims + depth]))
     if batch_dims:
@@ -75,7 +77,7 @@ from_onnx("GatherElements")(
 
 
 @from_onnx("OneHot")
-def upgrade_one_hot(b: Upgrader, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+def one_hot_from_onnx(b: OnnxFrontend, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     indices, count = b.cast(indices, INT64), b.length(b.cast(depth, INT64))
     if b.opset >= 11:
         indices = b.where(b.op("Less", indices, 0), b.add(indices, b.scalar(count)), indices)
@@ -83,15 +85,17 @@ def upgrade_one_hot(b: Upgrader, indices: Tensor, depth: Tensor, values: Tensor,
 
 
 @from_onnx("Compress")
-def upgrade_compress(b: Upgrader, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+def compress_from_onnx(b: OnnxFrontend, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     return b.gather(b.reshape(x, [-1]) if axis is None else x, b.reshape(b.op("NonZero", condition), [-1]), axis or 0)
 
 
-to_tflite("Gather")(lambda b, x, indices, axis: b.emit("GATHER", regrid(b, x), _indices(b, indices), axis=axis))
-to_tflite("GatherND")(lambda b, x, indices: b.emit("GATHER_ND", regrid(b, x), _indices(b, indices)))
+to_tflite("Gather")(
+    lambda b, x, indices, axis: b.emit("GATHER", requantize_to_output(b, x), _indices(b, indices), axis=axis)
+)
+to_tflite("GatherND")(lambda b, x, indices: b.emit("GATHER_ND", requantize_to_output(b, x), _indices(b, indices)))
 to_tflite("NonZero")(lambda b, x: b.emit("WHERE", x))
 to_onnx("NonZero")(lambda b, x: b.transpose(b.emit("NonZero", x, out=[Tensor(INT64, b.out.shape[::-1])])[0], (1, 0)))
 
 
-def _indices(b: Lowering, indices: Tensor) -> Tensor:
+def _indices(b: TFLiteBackend, indices: Tensor) -> Tensor:
     return b.int32(indices) if indices.data is not None or indices in b.narrow else indices

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.common.sampling import clamped, inside, last_cell, taps
 from padconv.converters.registry import from_onnx
@@ -23,8 +23,14 @@ def _reflected(b: Builder, position: Tensor, n: Length, corners: bool) -> Tensor
 
 
 @from_onnx("GridSample")
-def upgrade_grid_sample(
-    b: Upgrader, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+def grid_sample_from_onnx(
+    b: OnnxFrontend,
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
 ) -> Tensor:
     mode, (batch, channels, *sizes) = _MODES[mode], b.sizes(x)
     if padding_mode not in ("zeros", "border", "reflection") or len(sizes) > 3:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters.backends.base import Target
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.backends.tflite_weights import has_integer_kernel, lifted_bias, lowered_bias
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.base import Backend
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import merge_axes, on_one_grid
+from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.graph import FLOAT, Tensor
 
@@ -41,16 +41,16 @@ from_tflite("BATCH_MATMUL")(
 
 
 @from_tflite("FULLY_CONNECTED")
-def lift_fully_connected(
-    b: Lifter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_num_dims: bool = False
+def fully_connected_from_tflite(
+    b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_num_dims: bool = False
 ) -> Tensor:
     rows = x if keep_num_dims else b.reshape(x, [-1, b.dim(weights, 1)])
-    return b.op("Gemm", rows, weights, lifted_bias(x, weights, bias))
+    return b.op("Gemm", rows, weights, bias_from_tflite(x, weights, bias))
 
 
 @from_onnx("Gemm")
-def upgrade_gemm(
-    b: Upgrader,
+def gemm_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     y: Tensor,
     bias: Tensor | None = None,
@@ -69,16 +69,16 @@ def upgrade_gemm(
     return result if bias is None or beta == 0 else b.add(result, bias if beta == 1 else b.mul(bias, beta))
 
 
-def _as_matrix(b: Target, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-    y = b.op("Gemm", b.reshape(x, [-1, b.dim(weights, 1)]), weights, bias, grid=b.out.quant)
+def _as_matrix(b: Backend, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    y = b.op("Gemm", b.reshape(x, [-1, b.dim(weights, 1)]), weights, bias, out_quant=b.out.quant)
     return b.reshape(y, [*b.sizes(x)[:-1], b.dim(weights, 0)])
 
 
 @to_tflite("Gemm")
-def lower_gemm(b: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
     if x.rank > _DENSE_RANK:
         return _as_matrix(b, x, weights, bias)
-    bias = lowered_bias(b, x, weights, bias, weights.shape[0])
+    bias = bias_to_tflite(b, x, weights, bias, weights.shape[0])
     keep, maker = x.rank != 2, x.producer
     if (
         not keep
@@ -99,26 +99,28 @@ def _before_swap(x: Tensor) -> Tensor | None:
 
 
 @to_tflite("MatMul")
-def lower_matmul(b: Lowering, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
+def matmul_to_tflite(b: TFLiteBackend, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
     if x.dtype != FLOAT:
         return b.reduce("Sum", b.mul(b.unsqueeze(x, -1), b.unsqueeze(y, -3)), [-2], False)
     if b.out.rank > _MATMUL_RANK:
         corners = (b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))
         rank, batch = b.out.rank, b.vector(b.sizes(b.add(*corners)))
         flat = [merge_axes(b, b.expand(t, batch), [range(rank - 2), [rank - 2], [rank - 1]]) for t in (x, y)]
-        return b.reshape(b.op("MatMul", *flat, grid=b.out.quant), [*b.lengths(batch)[:-2], b.dim(x, -2), b.dim(y, -1)])
+        return b.reshape(
+            b.op("MatMul", *flat, out_quant=b.out.quant), [*b.lengths(batch)[:-2], b.dim(x, -2), b.dim(y, -1)]
+        )
     plain = _before_swap(y)
     return b.emit("BATCH_MATMUL", x, plain or y, adj_y=plain is not None)
 
 
 INTEGER_KERNELS["Gemm"] = has_integer_kernel
 INTEGER_KERNELS["MatMul"] = lambda node: (
-    on_one_grid(node) and node.output.stored != np.uint8 and node.output.rank <= _MATMUL_RANK
+    per_tensor_quantized(node) and node.output.stored != np.uint8 and node.output.rank <= _MATMUL_RANK
 )
 
 
 @to_onnx("Gemm")
-def export_gemm(b: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+def gemm_to_onnx(b: OnnxBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
     if x.rank == 2:
         return b.emit("Gemm", x, weights, bias, transB=1)
     if weights.data is not None and not (weights.quant or b.out.quant):

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import few
+from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, Tensor
@@ -31,8 +31,8 @@ def _per_channel(b: Builder, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 
 @from_onnx("BatchNormalization")
-def upgrade_batch_norm(
-    b: Upgrader,
+def batch_norm_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     scale: Tensor,
     bias: Tensor,
@@ -60,7 +60,9 @@ def upgrade_batch_norm(
 
 
 @from_onnx("InstanceNormalization")
-def upgrade_instance_norm(b: Upgrader, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+def instance_norm_from_onnx(
+    b: OnnxFrontend, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
     return _per_channel(b, _standardised(b, x, range(2, x.rank), epsilon)[0], scale, bias)
 
 
@@ -82,27 +84,29 @@ def layer_norm(
 
 
 @from_onnx("LpNormalization")
-def upgrade_lp_norm(b: Upgrader, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+def lp_norm_from_onnx(b: OnnxFrontend, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     total = b.reduce("Sum", {1: b.op("Abs", x), 2: b.mul(x, x)}[p], [axis])
     return b.div(x, b.op("Max", total if p == 1 else b.op("Sqrt", total), float(np.finfo(FLOAT).tiny)))
 
 
 @from_tflite("L2_NORMALIZATION")
-def lift_l2_norm(b: Lifter, x: Tensor) -> Tensor:
+def l2_norm_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     return b.div(x, b.op("Max", b.op("Sqrt", b.reduce("Sum", b.mul(x, x), [-1])), 1e-6))
 
 
 @from_tflite("LOCAL_RESPONSE_NORMALIZATION")
-def lift_lrn(b: Lifter, x: Tensor, *, radius: int = 0, bias: float = 0, alpha: float = 0, beta: float = 0) -> Tensor:
+def lrn_from_tflite(
+    b: TFLiteFrontend, x: Tensor, *, radius: int = 0, bias: float = 0, alpha: float = 0, beta: float = 0
+) -> Tensor:
     size = 2 * radius + 1  # ONNX divides alpha by this
     if min(alpha, beta) <= 0:  # which ONNX Runtime refuses
-        return b.last(_local_response(b, b.first(x), size, alpha * size, beta, bias))
-    return b.last(b.op("LRN", b.first(x), size=size, alpha=alpha * size, beta=beta, bias=bias))
+        return b.to_nhwc(_local_response(b, b.to_nchw(x), size, alpha * size, beta, bias))
+    return b.to_nhwc(b.op("LRN", b.to_nchw(x), size=size, alpha=alpha * size, beta=beta, bias=bias))
 
 
 @from_onnx("LRN")
-def upgrade_lrn(
-    b: Upgrader, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+def lrn_from_onnx(
+    b: OnnxFrontend, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Tensor:
     if size % 2 and x.rank == 4:
         return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
@@ -113,11 +117,16 @@ def _local_response(b: Builder, x: Tensor, size: int, alpha: float, beta: float,
     squares = b.pad_axes(b.mul(x, x), {1: ((size - 1) // 2, size // 2)})
     total = functools.reduce(
         b.add,
-        [b.slice(squares, 1, i, i + 1 - size or symbolic.END) for i in range(few(size, "channels in its window"))],
+        [
+            b.slice(squares, 1, i, i + 1 - size or symbolic.END)
+            for i in range(check_unroll_limit(size, "channels in its window"))
+        ],
     )
     return b.mul(x, b.op("Pow", b.add(b.mul(total, alpha / size), bias), -beta))
 
 
 @to_tflite("LRN")
-def lower_lrn(b: Lowering, x: Tensor, *, size: int, alpha: float, beta: float, bias: float, last: bool) -> list[Tensor]:
+def lrn_to_tflite(
+    b: TFLiteBackend, x: Tensor, *, size: int, alpha: float, beta: float, bias: float, nhwc: bool
+) -> list[Tensor]:
     return b.emit("LOCAL_RESPONSE_NORMALIZATION", x, radius=size // 2, alpha=alpha / size, beta=beta, bias=bias)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.converters.ops.common.forms import merge_axes, on_one_grid, regrid, runs
+from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized, requantize_to_output, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import ABSENT, INT64, Open, Tensor
+from padconv.schemas.graph import ABSENT, INT64, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
 from padconv.schemas.window import at_least
 
@@ -24,7 +24,9 @@ _PAD_RANK = 5  # MIRROR_PAD has no such limit
 
 
 @from_tflite("PAD", "PADV2")
-def lift_pad(b: Lifter, x: Tensor, paddings: Tensor, fill: Tensor | None = None, *, mode: str = "constant") -> Tensor:
+def pad_from_tflite(
+    b: TFLiteFrontend, x: Tensor, paddings: Tensor, fill: Tensor | None = None, *, mode: str = "constant"
+) -> Tensor:
     if paddings.rank != 2 or any(isinstance(n, int) and n != m for n, m in zip(paddings.shape, (x.rank, 2))):
         raise InvalidInputError(f"paddings has shape {list(paddings.shape)}, but {x.rank} axes need [{x.rank}, 2]")
     if fill is not None and fill.size != 1:
@@ -39,13 +41,13 @@ def lift_pad(b: Lifter, x: Tensor, paddings: Tensor, fill: Tensor | None = None,
 
 
 @from_tflite("MIRROR_PAD")
-def lift_mirror_pad(b: Lifter, x: Tensor, paddings: Tensor, *, mode: int = 0) -> Tensor:
-    return lift_pad(b, x, paddings, mode={0: "reflect", 1: "symmetric"}[mode])
+def mirror_pad_from_tflite(b: TFLiteFrontend, x: Tensor, paddings: Tensor, *, mode: int = 0) -> Tensor:
+    return pad_from_tflite(b, x, paddings, mode={0: "reflect", 1: "symmetric"}[mode])
 
 
 @from_onnx("Pad")
-def upgrade_pad(
-    b: Upgrader,
+def pad_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     amounts: Tensor | None = None,
     fill: Tensor | None = None,
@@ -110,7 +112,7 @@ def _by_gathering(b: Builder, x: Tensor, pairs: Sequence[tuple[Length, Length]],
 
 
 def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: str) -> Tensor:
-    """Symmetric padding on open axes, where slices from either end need no arithmetic on sizes."""
+    """Symmetric padding on dynamic axes, where slices from either end need no arithmetic on sizes."""
     for axis, (before, after) in enumerate(pairs):
         if isinstance(x.shape[axis], int):
             x = _by_gathering(b, x, [(0, 0)] * axis + [(before, after)], mode)
@@ -122,10 +124,10 @@ def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: s
 
 
 @to_tflite("Pad")
-def lower_pad(
-    b: Lowering, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
+def pad_to_tflite(
+    b: TFLiteBackend, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
 ) -> Tensor | list[Tensor]:
-    x, pairs, mode = regrid(b, x), _pairs(b, spec, amounts), spec.mode
+    x, pairs, mode = requantize_to_output(b, x), _pairs(b, spec, amounts), spec.mode
     grown: Pairs = [(at_least(a, 0), at_least(z, 0)) for a, z in pairs]
     plain = fixed_pairs(spec) is not None and grown == pairs
     # Constant padding may crop more than the axis holds, so there the cropping comes second.
@@ -143,19 +145,19 @@ def lower_pad(
     return b.emit("MIRROR_PAD", x, _paddings(b, grown), mode=int(mode == "symmetric"))
 
 
-def _paddings(b: Lowering, pairs: Pairs) -> Tensor:
+def _paddings(b: TFLiteBackend, pairs: Pairs) -> Tensor:
     return b.reshape(b.int32([n for pair in pairs for n in pair]), [len(pairs), 2])
 
 
 def _constant(
-    b: Lowering, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec, out: Tensor | None = None
+    b: TFLiteBackend, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec, out: Tensor | None = None
 ) -> Tensor:
     if all(pair == (0, 0) for pair in pairs):
         return x
     if x.rank > _PAD_RANK:
         return _in_steps(b, x, pairs, fill, spec)
     sizes = [
-        symbolic.total([n, *(m if isinstance(m, int) else Open() for m in pair)], "Add")
+        symbolic.total([n, *(m if isinstance(m, int) else SymbolicDim() for m in pair)], "Add")
         for n, pair in zip(x.shape, pairs)
     ]
     result = [out or Tensor(x.dtype, tuple(sizes), quant=x.quant)]
@@ -165,7 +167,7 @@ def _constant(
     return b.emit("PADV2", x, _paddings(b, pairs), value, out=result)[0]
 
 
-def _in_steps(b: Lowering, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec) -> Tensor:
+def _in_steps(b: TFLiteBackend, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: PadSpec) -> Tensor:
     """Above PAD's rank: merge the axes that a step leaves alone, and pad as many of the others as then fit."""
     chosen: list[int] = []
     for axis in (axis for axis, pair in enumerate(pairs) if pair != (0, 0)):
@@ -179,12 +181,12 @@ def _in_steps(b: Lowering, x: Tensor, pairs: Pairs, fill: Tensor | None, spec: P
     return _constant(b, b.reshape(padded, sizes), rest, fill, spec)
 
 
-INTEGER_KERNELS["Pad"] = on_one_grid
+INTEGER_KERNELS["Pad"] = per_tensor_quantized
 
 
 @to_onnx("Pad")
-def export_pad(
-    b: Exporter, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
+def pad_to_onnx(
+    b: OnnxBackend, x: Tensor, amounts: Tensor | None = None, fill: Tensor | None = None, *, spec: PadSpec
 ) -> Tensor | list[Tensor]:
     fixed, mode = fixed_pairs(spec), spec.mode
     if mode == "symmetric" and fixed is not None and max(map(max, fixed)) <= 1:

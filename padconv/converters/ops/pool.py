@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ops.common.forms import on_one_grid, regrid
+from padconv.converters.ops.common.forms import per_tensor_quantized, requantize_to_output
 from padconv.converters.ops.common.windows import (
     padded_pool,
     pool_by_slices,
@@ -36,15 +36,15 @@ from padconv.schemas.window import WindowPadding
 
 
 @from_tflite("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
-def lift_pool(b: Lifter, x: Tensor, **options: Any) -> Tensor:
-    window, x = tflite_window([options.get("filter_height", 0), options.get("filter_width", 0)], options), b.first(x)
+def pool_from_tflite(b: TFLiteFrontend, x: Tensor, **options: Any) -> Tensor:
+    window, x = tflite_window([options.get("filter_height", 0), options.get("filter_width", 0)], options), b.to_nchw(x)
     if b.source.op == "L2_POOL_2D":
         return finish(b, b.op("Sqrt", b.op("AveragePool", b.mul(x, x), window=window)), options)
     return finish(b, b.op("MaxPool" if b.source.op == "MAX_POOL_2D" else "AveragePool", x, window=window), options)
 
 
 @from_onnx("MaxPool")
-def upgrade_max_pool(b: Upgrader, x: Tensor, storage_order: int = 0, **attrs: Any) -> list[Tensor]:
+def max_pool_from_onnx(b: OnnxFrontend, x: Tensor, storage_order: int = 0, **attrs: Any) -> list[Tensor]:
     known_attributes(attrs, "ceil_mode")
     window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
     y = in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
@@ -52,7 +52,7 @@ def upgrade_max_pool(b: Upgrader, x: Tensor, storage_order: int = 0, **attrs: An
 
 
 @from_onnx("AveragePool")
-def upgrade_average_pool(b: Upgrader, x: Tensor, *, count_include_pad: int = 0, **attrs: Any) -> Tensor:
+def average_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, count_include_pad: int = 0, **attrs: Any) -> Tensor:
     known_attributes(attrs, "ceil_mode")
 
     def apply(x: Tensor, window: WindowPadding) -> Tensor:
@@ -72,7 +72,7 @@ def upgrade_average_pool(b: Upgrader, x: Tensor, *, count_include_pad: int = 0, 
 
 
 @from_onnx("LpPool")
-def upgrade_lp_pool(b: Upgrader, x: Tensor, *, p: float = 2, **attrs: Any) -> Tensor:
+def lp_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, p: float = 2, **attrs: Any) -> Tensor:
     known_attributes(attrs, "ceil_mode")
 
     def apply(x: Tensor, window: WindowPadding) -> Tensor:
@@ -96,21 +96,21 @@ def _native(window: WindowPadding) -> bool:
 
 
 @to_tflite("MaxPool", "AveragePool")
-def lower_pool(b: Lowering, x: Tensor, *, window: WindowPadding, last: bool) -> Tensor | list[Tensor]:
-    op, padding = b.current.op, window.tflite_padding(spatial_sizes(x, last))
+def pool_to_tflite(b: TFLiteBackend, x: Tensor, *, window: WindowPadding, nhwc: bool) -> Tensor | list[Tensor]:
+    op, padding = b.current.op, window.tflite_padding(spatial_sizes(x, nhwc))
     if padding is None or (padding == "SAME" and not _native(window)):
-        return padded_pool(b, op, x, window, last, b.out.quant)
+        return padded_pool(b, op, x, window, nhwc, b.out.quant)
     if not _native(window):
-        return pool_by_slices(b, op, x, window, last)
+        return pool_by_slices(b, op, x, window, nhwc)
     if op == "AveragePool" and x.quant != b.out.quant:
         # The pool cannot rescale, and rounding twice would lose precision. A depthwise convolution does both at once.
-        channels, grid = symbolic.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
-        ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=grid)
-        weights = b.requantize(ones, b.storage(grid))
-        return b.op("Conv", x, weights, window=window.with_pads(), group=channels, last=last, grid=b.out.quant)
+        channels, quant = symbolic.fixed(x.shape[-1]), Quantization.of(np.int8, 1 / math.prod(window.kernel))
+        ones = Tensor.constant(np.ones((channels, 1, *window.kernel), np.int8), quant=quant)
+        weights = b.requantize(ones, b.storage(quant))
+        return b.op("Conv", x, weights, window=window.with_pads(), group=channels, nhwc=nhwc, out_quant=b.out.quant)
     size: dict[str, Any] = {"filter_height": window.kernel[0], "filter_width": window.kernel[1]}
     name = "MAX_POOL_2D" if op == "MaxPool" else "AVERAGE_POOL_2D"
-    return b.emit(name, regrid(b, x), **size, **tflite_options(window, padding, dilated=False))
+    return b.emit(name, requantize_to_output(b, x), **size, **tflite_options(window, padding, dilated=False))
 
 
 def _integer_average(node: Node) -> bool:
@@ -118,19 +118,21 @@ def _integer_average(node: Node) -> bool:
     padding = window.tflite_padding(spatial_sizes(x, True))
     rescales = padding == "VALID" and isinstance(x.shape[-1], int)
     return (
-        on_one_grid(node) and _native(window) and (rescales or (padding is not None and x.quant == node.output.quant))
+        per_tensor_quantized(node)
+        and _native(window)
+        and (rescales or (padding is not None and x.quant == node.output.quant))
     )
 
 
-INTEGER_KERNELS["MaxPool"] = lambda node: on_one_grid(node) and _native(node.attrs["window"])
+INTEGER_KERNELS["MaxPool"] = lambda node: per_tensor_quantized(node) and _native(node.attrs["window"])
 INTEGER_KERNELS["AveragePool"] = _integer_average
 
 
 @to_onnx("MaxPool", "AveragePool")
-def export_pool(b: Exporter, x: Tensor, *, window: WindowPadding, last: bool = False) -> Tensor | list[Tensor]:
+def pool_to_onnx(b: OnnxBackend, x: Tensor, *, window: WindowPadding, nhwc: bool = False) -> Tensor | list[Tensor]:
     attrs = onnx_attributes(window, x.shape[2:])
     if attrs is None:
-        return padded_pool(b, b.current.op, x, window, last)
+        return padded_pool(b, b.current.op, x, window, nhwc)
     if b.current.op == "AveragePool" and window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
         return b.emit("GlobalAveragePool", x)
     _keep_apart(x)

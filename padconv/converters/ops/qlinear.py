@@ -1,6 +1,6 @@
 """ONNX's QLinear operators, and those that ONNX Runtime's quantiser writes in its own domain.
 
-Each is its float operator between a dequantisation and a quantisation, which the passes turn into grids.
+Each is its float operator between a dequantisation and a quantisation, which the passes absorb into tensors.
 """
 
 from __future__ import annotations
@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from padconv.converters import registry
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.activation import softmax
-from padconv.converters.ops.conv import upgrade_conv
+from padconv.converters.ops.conv import conv_from_onnx
 from padconv.converters.ops.matmul import matmul, swapped
 from padconv.converters.ops.quantized import dequantize, quantize
 from padconv.converters.registry import from_onnx
@@ -41,18 +41,20 @@ def _bias(b: Builder, bias: Tensor | None, x_scale: Tensor | None, w_scale: Tens
 
 
 @from_onnx("QLinearConv")
-def upgrade_qlinear_conv(b: Upgrader, *t: Tensor, **attrs: Any) -> Tensor:
+def qlinear_conv_from_onnx(b: OnnxFrontend, *t: Tensor, **attrs: Any) -> Tensor:
     bias = _bias(b, t[8] if len(t) > 8 else None, t[1], t[4])
-    return _stored(b, upgrade_conv(b, _real(b, t[:3]), _real(b, t[3:6], 0), bias, **attrs), t[0], *t[6:8])
+    return _stored(b, conv_from_onnx(b, _real(b, t[:3]), _real(b, t[3:6], 0), bias, **attrs), t[0], *t[6:8])
 
 
 @from_onnx("QLinearMatMul")
-def upgrade_qlinear_matmul(b: Upgrader, *t: Tensor) -> Tensor:
+def qlinear_matmul_from_onnx(b: OnnxFrontend, *t: Tensor) -> Tensor:
     return _stored(b, matmul(b, _real(b, t[:3], -2), _real(b, t[3:6], -1)), t[0], *t[6:8])
 
 
 @from_onnx(_MS + "QGemm")
-def upgrade_qgemm(b: Upgrader, *operands: Tensor | None, alpha: float = 1, transA: int = 0, transB: int = 0) -> Tensor:
+def qgemm_from_onnx(
+    b: OnnxFrontend, *operands: Tensor | None, alpha: float = 1, transA: int = 0, transB: int = 0
+) -> Tensor:
     t = [*operands, None, None, None]
     x, weights, bias = _real(b, t[:3]), _real(b, t[3:6], 0 if transB else 1), _bias(b, t[6], t[1], t[4])
     y = b.op("Gemm", swapped(b, x) if transA else x, weights if transB else swapped(b, weights), bias)
@@ -61,23 +63,25 @@ def upgrade_qgemm(b: Upgrader, *operands: Tensor | None, alpha: float = 1, trans
 
 
 @from_onnx(_MS + "QLinearAdd", _MS + "QLinearMul")
-def upgrade_qlinear_binary(b: Upgrader, *t: Tensor) -> Tensor:
+def qlinear_binary_from_onnx(b: OnnxFrontend, *t: Tensor) -> Tensor:
     op = b.source.op.removeprefix(f"{_MS}QLinear")
     return _stored(b, b.op(op, _real(b, t[:3]), _real(b, t[3:6])), t[0], *t[6:])
 
 
 @from_onnx(_MS + "QLinearConcat")
-def upgrade_qlinear_concat(b: Upgrader, *t: Tensor, axis: int) -> Tensor:
+def qlinear_concat_from_onnx(b: OnnxFrontend, *t: Tensor, axis: int) -> Tensor:
     return _stored(b, b.concat([_real(b, t[i : i + 3]) for i in range(2, len(t), 3)], axis), t[2], *t[:2])
 
 
 @from_onnx(_MS + "QLinearWhere")
-def upgrade_qlinear_where(b: Upgrader, condition: Tensor, *t: Tensor) -> Tensor:
+def qlinear_where_from_onnx(b: OnnxFrontend, condition: Tensor, *t: Tensor) -> Tensor:
     return _stored(b, b.where(condition, _real(b, t[:3]), _real(b, t[3:6])), t[0], *t[6:])
 
 
 @from_onnx(*(f"{_MS}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
-def upgrade_qlinear_unary(b: Upgrader, *t: Tensor, channels_last: int = 0, opset: int = 13, **attrs: Any) -> Tensor:
+def qlinear_unary_from_onnx(
+    b: OnnxFrontend, *t: Tensor, channels_last: int = 0, opset: int = 13, **attrs: Any
+) -> Tensor:
     op, x = b.source.op.removeprefix(f"{_MS}QLinear"), _real(b, t[:3])
     if channels_last:
         raise UnsupportedError("its channels-last form is not supported")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.base import Target
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.base import Backend
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Value
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
@@ -20,13 +20,15 @@ from padconv.schemas.quantization import Quantization
 
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 
-from_tflite("QUANTIZE")(lambda b, x: x)  # the result takes its declared grid, as every result does
+from_tflite("QUANTIZE")(lambda b, x: x)  # the result takes its declared scale, as every result does
 from_tflite("DEQUANTIZE")(lambda b, x: b.cast(x, FLOAT))
 
 
 @from_tflite("FAKE_QUANT")
-def lift_fake_quant(b: Lifter, x: Tensor, *, min: float = 0, max: float = 0, num_bits: int = 0) -> Tensor:
-    """The range is nudged so that zero lies on the grid, and halves round away from zero."""
+def fake_quant_from_tflite(
+    b: TFLiteFrontend, x: Tensor, *, min: float = 0, max: float = 0, num_bits: int = 0
+) -> Tensor:
+    """The range is nudged so that zero is stored exactly, and halves round away from zero."""
     top = np.float32(2**num_bits - 1)
     scale = (np.float32(max) - np.float32(min)) / top
     zero = np.clip(np.floor(-np.float32(min) / scale + np.float32(0.5)), 0, top)
@@ -35,8 +37,8 @@ def lift_fake_quant(b: Lifter, x: Tensor, *, min: float = 0, max: float = 0, num
     return b.add(b.mul(steps, float(scale)), low)
 
 
-def _grid(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int) -> Quantization | None:
-    """The grid that constant parameters describe, if TFLite has such tensors."""
+def _quant(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int) -> Quantization | None:
+    """The quantisation that constant inputs describe, if TFLite has such tensors."""
     if scale.data is None or (zero is not None and zero.data is None) or dtype.kind not in "iu":
         return None
     if not np.isfinite(scale.data).all():
@@ -44,19 +46,19 @@ def _grid(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int
     if scale.dtype != FLOAT or not (scale.data > 0).all() or (scale.size != 1 and scale.shape != (x.shape[axis],)):
         return None
     along = symbolic.axis_of(axis, x.rank) if scale.size != 1 else 0
-    grid = Quantization.of(dtype, scale.data, 0 if zero is None else zero.value, along)
-    suits_activations = grid.axis is None and (dtype.itemsize == 1 or (dtype == np.int16 and grid.symmetric))
-    return grid if suits_activations or x.data is not None else None
+    quant = Quantization.of(dtype, scale.data, 0 if zero is None else zero.value, along)
+    suits_activations = quant.axis is None and (dtype.itemsize == 1 or (dtype == np.int16 and quant.symmetric))
+    return quant if suits_activations or x.data is not None else None
 
 
 def _nibbles(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int) -> Tensor | None:
     """Four-bit weights. TFLite's are signed and centred on zero; any others take a byte each."""
-    grid = _grid(x, np.dtype(np.int8), scale, zero, axis)
-    if grid is None or x.data is None:
+    quant = _quant(x, np.dtype(np.int8), scale, zero, axis)
+    if quant is None or x.data is None:
         return None
     shift = 8 * (x.dtype.name == "uint4")
-    zeros = grid.zero_point - shift
-    signed = Quantization.of(np.int8, grid.scale, zeros, grid.axis or 0, packed=not zeros.any())
+    zeros = quant.zero_point - shift
+    signed = Quantization.of(np.int8, quant.scale, zeros, quant.axis or 0, packed=not zeros.any())
     return Tensor.constant(x.data.astype(np.int8) - np.int8(shift), quant=signed, name=x.name)
 
 
@@ -84,8 +86,8 @@ def dequantize(
     axis, y = 0 if x.rank == 1 else axis, None
     if not block_size and x.dtype.name in _NIBBLES:
         y = _nibbles(x, scale, zero, axis)
-    elif not block_size and (grid := _grid(x, x.dtype, scale, zero, axis)):
-        y = b.op("Real", x, quant=grid)
+    elif not block_size and (quant := _quant(x, x.dtype, scale, zero, axis)):
+        y = b.op("Real", x, quant=quant)
     if y is None:
         if x.data is not None and x.data.size > 4096:
             b.context.note("weights with scales that TFLite has no form for (in blocks, or not float32) became floats")
@@ -111,17 +113,17 @@ def quantize(
     if dtype.kind not in "iu" and (dtype.name not in _NIBBLES or x.data is None):
         raise UnsupportedError(f"TFLite cannot quantise to {dtype}")
     x, axis = b.cast(x, FLOAT), 0 if x.rank == 1 else axis
-    if not block_size and (grid := _grid(x, dtype, scale, zero, axis)):
-        return b.op("Raw", b.requantize(x, grid), quant=grid)
+    if not block_size and (quant := _quant(x, dtype, scale, zero, axis)):
+        return b.op("Raw", b.requantize(x, quant), quant=quant)
     if x.data is None:
-        b.context.note("activations on grids that TFLite lacks are rounded in float, and their operators run in float")
+        b.context.note("activations whose quantisation TFLite lacks are rounded and computed in float")
     steps = b.op("Round", b.div(x, spread(b, scale, x, axis, block_size)))
     low, high = _NIBBLES.get(dtype.name) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return b.cast(b.clip(b.add(steps, spread(b, zero, x, axis, block_size)), low, high), dtype)
 
 
 @to_tflite("Requantize")
-def lower_requantize(b: Lowering, x: Tensor, **_: Any) -> Tensor:
+def requantize_to_tflite(b: TFLiteBackend, x: Tensor, **_: Any) -> Tensor:
     if x.quant == b.out.quant:
         return x
     if b.out.quant is None:
@@ -133,21 +135,21 @@ def lower_requantize(b: Lowering, x: Tensor, **_: Any) -> Tensor:
 
 
 @to_onnx("Requantize")
-def export_requantize(b: Exporter, x: Tensor, **_: Any) -> Tensor:
+def requantize_to_onnx(b: OnnxBackend, x: Tensor, **_: Any) -> Tensor:
     return x if x.quant == b.out.quant else b.as_float(x) if b.out.quant is None else b.quantize(b.as_float(x), b.out)
 
 
-def _reinterpreted(b: Target, x: Tensor, out: Tensor) -> Tensor:
-    return b.emit("CAST" if isinstance(b, Lowering) else "Identity", x, out=[out])[0]
+def _reinterpreted(b: Backend, x: Tensor, out: Tensor) -> Tensor:
+    return b.emit("CAST" if isinstance(b, TFLiteBackend) else "Identity", x, out=[out])[0]
 
 
 @to_tflite("Raw")
 @to_onnx("Raw")
-def write_raw(b: Target, x: Tensor, *, quant: Quantization) -> Tensor:
+def write_raw(b: Backend, x: Tensor, *, quant: Quantization) -> Tensor:
     return _reinterpreted(b, b.requantize(x, quant), b.out)
 
 
 @to_tflite("Real")
 @to_onnx("Real")
-def write_real(b: Target, x: Tensor, *, quant: Quantization) -> Tensor:
+def write_real(b: Backend, x: Tensor, *, quant: Quantization) -> Tensor:
     return b.requantize(_reinterpreted(b, x, Tensor(FLOAT, x.shape, quant=quant)), b.out.quant)

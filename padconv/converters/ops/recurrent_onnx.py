@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops import activation  # noqa: F401 (it fills the table that _ACTIVATIONS reads)
@@ -90,8 +90,8 @@ class _Cell:
 
 
 @from_onnx("LSTM", "GRU", "RNN")
-def upgrade_recurrent(
-    b: Upgrader,
+def recurrent_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     weights: Tensor,
     recurrent: Tensor,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.loops import scan
@@ -41,15 +41,15 @@ def _state(b: Builder, given: Tensor | None, x: Tensor, size: Dim) -> Tensor:
 def _joined(b: Builder, parts: Operands) -> Tensor:
     """The gates' weights, one below the other. Quantised ones stay so, with a scale for each row."""
     given = [t for t in parts if t is not None]
-    grids = [
+    quants = [
         t.quant
         for t in given
         if t.quant and t.data is not None and t.stored == np.int8 and t.quant.symmetric and not t.quant.packed
     ]
-    if len(grids) < len(given):
+    if len(quants) < len(given):
         return b.concat([b.requantize(t, None) for t in given], 0)
     scales = np.concatenate(
-        [np.broadcast_to(grid.scale, symbolic.fixed_shape(t.shape[:1])) for grid, t in zip(grids, given)]
+        [np.broadcast_to(quant.scale, symbolic.fixed_shape(t.shape[:1])) for quant, t in zip(quants, given)]
     )
     return Tensor.constant(
         np.concatenate([t.data for t in given if t.data is not None]), quant=Quantization.of(np.int8, scales)
@@ -69,7 +69,7 @@ def _fused(
 
 
 def _lstm(
-    b: Lifter,
+    b: TFLiteFrontend,
     x: Tensor,
     t: Operands,
     states: Operands,
@@ -84,9 +84,9 @@ def _lstm(
     peepholes, projection = (t[8], t[9], None, t[10]), t[15]
     activation = options.get("fused_activation_function", 0)
     size, cell_clip = symbolic.fixed(_required(t[1]).shape[0]), options.get("cell_clip") or math.inf
-    hidden, cell_grid = b.declared.quant, b.source.inputs[19].quant if b.declared.quant else None
-    if cell_grid is not None:
-        cell_clip = min(cell_clip, 2**15 * cell_grid.step)
+    hidden, cell_quant = b.declared.quant, b.source.inputs[19].quant if b.declared.quant else None
+    if cell_quant is not None:
+        cell_clip = min(cell_clip, 2**15 * cell_quant.step)
     # Under tanh, the cell grows by less than one in each step.
     unclipped = cell_clip == math.inf or (isinstance(x.shape[0], int) and x.shape[0] <= cell_clip)
     h0, c0 = _state(b, states[0], x, projection.shape[0] if projection else size), _state(b, states[1], x, size)
@@ -98,7 +98,7 @@ def _lstm(
     projected = b.op("Gemm", x, _joined(b, t[:4]), None if normalised else _joined(b, t[11:15]))
     recurrent, last = _joined(b, t[4:8]), b.scalar(b.dim(x, 0) - 1)
 
-    def step(c: Lifter, index: Tensor, now: list[Tensor]) -> list[Tensor]:
+    def step(c: TFLiteFrontend, index: Tensor, now: list[Tensor]) -> list[Tensor]:
         total = c.add(c.gather(projected, c.sub(last, index) if backward else index), c.op("Gemm", now[0], recurrent))
         parts = dict(zip(present, c.split(total, 1, [size] * len(present))))
 
@@ -129,7 +129,7 @@ def _operands(inputs: Operands) -> list[Tensor | None]:
 
 
 @from_tflite("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
-def lift_lstm(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> Tensor:
+def lstm_from_tflite(b: TFLiteFrontend, x: Tensor, *rest: Tensor | None, **options: Any) -> Tensor:
     t = _operands(rest)
     if x.rank == 2:
         return b.squeeze(_lstm(b, b.unsqueeze(x, 0), t[:17], t[17:19], t[19:23], options), 0)
@@ -139,7 +139,7 @@ def lift_lstm(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> Ten
     )
 
 
-def _rnn(b: Lifter, x: Tensor, t: Operands, options: dict[str, Any], backward: bool = False) -> Tensor:
+def _rnn(b: TFLiteFrontend, x: Tensor, t: Operands, options: dict[str, Any], backward: bool = False) -> Tensor:
     (weights, recurrent, bias), activation = map(_required, t[:3]), options.get("fused_activation_function", 0)
     start, last = _state(b, t[3], x, weights.shape[0]), b.scalar(b.dim(x, 0) - 1)
     if activation in (1, _TANH) and (start.data is not None or start.op == "Expand"):
@@ -148,7 +148,7 @@ def _rnn(b: Lifter, x: Tensor, t: Operands, options: dict[str, Any], backward: b
         )
     projected = b.op("Gemm", x, weights, bias)
 
-    def step(c: Lifter, index: Tensor, now: list[Tensor]) -> list[Tensor]:
+    def step(c: TFLiteFrontend, index: Tensor, now: list[Tensor]) -> list[Tensor]:
         total = c.add(c.gather(projected, c.sub(last, index) if backward else index), c.op("Gemm", now[0], recurrent))
         return [c.activate(total, activation)] * 2
 
@@ -157,7 +157,7 @@ def _rnn(b: Lifter, x: Tensor, t: Operands, options: dict[str, Any], backward: b
 
 
 @from_tflite("UNIDIRECTIONAL_SEQUENCE_RNN", "RNN")
-def lift_rnn(b: Lifter, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
+def rnn_from_tflite(b: TFLiteFrontend, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
     if x.rank == 2:
         return b.squeeze(_rnn(b, b.unsqueeze(x, 0), rest, options), 0)
     time_major = options.get("time_major", False)
@@ -165,7 +165,7 @@ def lift_rnn(b: Lifter, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
 
 
 @from_tflite("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN")
-def lift_bidirectional(b: Lifter, x: Tensor, *rest: Tensor | None, **options: Any) -> list[Tensor]:
+def bidirectional_from_tflite(b: TFLiteFrontend, x: Tensor, *rest: Tensor | None, **options: Any) -> list[Tensor]:
     t, lstm = _operands(rest), b.source.op.endswith("LSTM")
     if any(t[38 if lstm else 8 :]):
         raise UnsupportedError("its auxiliary input is not supported")

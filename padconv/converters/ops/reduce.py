@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import merge_axes, on_bytes, on_one_grid, regrid, runs
+from padconv.converters.ops.common.forms import merge_axes, on_bytes, per_tensor_quantized, requantize_to_output, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, Tensor
@@ -36,8 +36,8 @@ def cumsum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: 
 
 
 @from_onnx(*op_defs.REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
-def upgrade_reduce(
-    b: Upgrader,
+def reduce_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     given: Tensor | None = None,
     *,
@@ -76,7 +76,9 @@ def _of_nothing(b: Builder, kind: str, x: Tensor, axes: tuple[int, ...], keepdim
 
 
 @from_onnx("ArgMax", "ArgMin")
-def upgrade_arg(b: Upgrader, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+def arg_from_onnx(
+    b: OnnxFrontend, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
     axis = symbolic.axis_of(axis, x.rank)
     found = b.op(b.source.op, b.flip(x, axis) if select_last_index else x, axis=axis)
     found = b.sub(b.scalar(b.dim(x, axis) - 1), found) if select_last_index else found
@@ -84,8 +86,8 @@ def upgrade_arg(b: Upgrader, x: Tensor, *, axis: int = 0, keepdims: int = 1, sel
 
 
 @from_onnx("TopK")
-def upgrade_top_k(
-    b: Upgrader,
+def top_k_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     count: Tensor | None = None,
     *,
@@ -107,20 +109,22 @@ def upgrade_top_k(
 
 
 @to_tflite(*op_defs.REDUCTIONS)
-def lower_reduce(b: Lowering, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
+def reduce_to_tflite(b: TFLiteBackend, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     kind = b.current.op.removeprefix("Reduce")
     if x.rank > _REDUCE_RANK:
         groups = runs([axis in axes for axis in range(x.rank)])
         if len(groups) > _REDUCE_RANK:
             raise UnsupportedError(f"TFLite reduces at most {_REDUCE_RANK} alternating axes")
         merged = tuple(i for i, group in enumerate(groups) if group[0] in axes)
-        y = b.op(b.current.op, merge_axes(b, x, groups), axes=merged, keepdims=False, grid=b.out.quant)
+        y = b.op(b.current.op, merge_axes(b, x, groups), axes=merged, keepdims=False, out_quant=b.out.quant)
         return b.reshape(y, [1 if a in axes else n for a, n in enumerate(b.sizes(x)) if keepdims or a not in axes])
-    return b.emit(_NAMES[kind], regrid(b, x) if kind in ("Max", "Min") else x, b.int32(axes), keep_dims=keepdims)
+    return b.emit(
+        _NAMES[kind], requantize_to_output(b, x) if kind in ("Max", "Min") else x, b.int32(axes), keep_dims=keepdims
+    )
 
 
 @to_tflite("ArgMax", "ArgMin")
-def lower_arg(b: Lowering, x: Tensor, *, axis: int) -> Tensor:
+def arg_to_tflite(b: TFLiteBackend, x: Tensor, *, axis: int) -> Tensor:
     name = "ARG_MAX" if b.current.op == "ArgMax" else "ARG_MIN"
     if x.dtype == INT64:
         x, name = b.cast(b.op("Equal", x, b.reduce(b.current.op[3:], x, [axis])), INT32), "ARG_MAX"
@@ -128,7 +132,7 @@ def lower_arg(b: Lowering, x: Tensor, *, axis: int) -> Tensor:
 
 
 @to_tflite("TopK")
-def lower_top_k(b: Lowering, x: Tensor, k: Tensor) -> list[Tensor]:
+def top_k_to_tflite(b: TFLiteBackend, x: Tensor, k: Tensor) -> list[Tensor]:
     values, indices = b.emit("TOPK_V2", x, b.reshape(b.int32(k), []), out=[b.out, Tensor(INT32, b.out.shape)])
     return [values, b.widened(indices)]
 
@@ -138,14 +142,16 @@ to_tflite("CumSum")(
         "CUMSUM", x, b.int32(axis), exclusive=bool(exclusive), reverse=bool(reverse)
     )
 )
-INTEGER_KERNELS.update(ReduceMean=on_one_grid, ReduceMax=on_one_grid, ReduceMin=on_one_grid, ReduceSum=on_bytes)
+INTEGER_KERNELS.update(
+    ReduceMean=per_tensor_quantized, ReduceMax=per_tensor_quantized, ReduceMin=per_tensor_quantized, ReduceSum=on_bytes
+)
 
 to_onnx("ArgMax", "ArgMin")(lambda b, x, axis: b.emit(b.current.op, x, axis=axis, keepdims=0))
 to_onnx("CumSum")(lambda b, x, axis, **attrs: b.emit("CumSum", x, Tensor.constant(axis, INT64), **attrs))
 
 
 @to_onnx(*op_defs.REDUCTIONS)
-def export_reduce(b: Exporter, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
+def reduce_to_onnx(b: OnnxBackend, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     op = b.current.op
     if op == "ReduceMean" and x.rank == 4 and axes == (2, 3) and x.dtype == FLOAT and keepdims:
         return b.emit("GlobalAveragePool", x)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, product
-from padconv.converters.ops.common.forms import merge_axes, on_one_grid, regrid, runs
+from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized, requantize_to_output, runs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of
 from padconv.schemas import limits
@@ -39,14 +39,16 @@ def arange(b: Builder, *bounds: Tensor, stash_type: int = 1) -> Tensor:
 
 
 @from_tflite("RESHAPE")
-def lift_reshape(b: Lifter, x: Tensor, shape: Tensor | None = None, *, new_shape: Sequence[int] = ()) -> Tensor:
+def reshape_from_tflite(
+    b: TFLiteFrontend, x: Tensor, shape: Tensor | None = None, *, new_shape: Sequence[int] = ()
+) -> Tensor:
     if shape is None or shape.rank != 1 or shape.dtype != INT32:
         return b.reshape(x, () if list(new_shape) == [0] else new_shape)  # old files write a scalar's shape so
     return b.op("Reshape", x, b.cast(shape, INT64))
 
 
 @from_tflite("BROADCAST_ARGS")
-def lift_broadcast_args(b: Lifter, *shapes: Tensor) -> Tensor:
+def broadcast_args_from_tflite(b: TFLiteFrontend, *shapes: Tensor) -> Tensor:
     rank = max(symbolic.fixed(shape.shape[0]) for shape in shapes)
     first, second = (b.concat([b.full([rank - symbolic.fixed(s.shape[0])], 1, s.dtype), s], 0) for s in shapes)
     return b.where(b.op("Equal", first, 1), second, first)
@@ -71,19 +73,19 @@ from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
 
 
 @from_onnx("ConstantOfShape")
-def upgrade_constant_of_shape(b: Upgrader, shape: Tensor, *, value: Array | None = None) -> Tensor:
+def constant_of_shape_from_onnx(b: OnnxFrontend, shape: Tensor, *, value: Array | None = None) -> Tensor:
     return b.expand(Tensor.constant(np.float32(0) if value is None else value.reshape(())), shape)
 
 
 @from_onnx("Flatten")
-def upgrade_flatten(b: Upgrader, x: Tensor, *, axis: int = 1) -> Tensor:
+def flatten_from_onnx(b: OnnxFrontend, x: Tensor, *, axis: int = 1) -> Tensor:
     sizes = b.sizes(x)
     return b.reshape(x, [product(sizes[:axis]), product(sizes[axis:])])
 
 
 @from_onnx("Reshape")
-def upgrade_reshape(
-    b: Upgrader, x: Tensor, given: Tensor | None = None, *, shape: Sequence[int] = (), allowzero: int = 0
+def reshape_from_onnx(
+    b: OnnxFrontend, x: Tensor, given: Tensor | None = None, *, shape: Sequence[int] = (), allowzero: int = 0
 ) -> Tensor:
     """Unless `allowzero` is set, a 0 copies the input's length."""
     target = Tensor.constant(shape, INT64) if given is None else given
@@ -102,34 +104,34 @@ def _distance_from_diagonal(b: Builder, x: Tensor) -> Tensor:
 
 
 @from_onnx("EyeLike")
-def upgrade_eye_like(b: Upgrader, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+def eye_like_from_onnx(b: OnnxFrontend, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
     return b.cast(b.op("Equal", _distance_from_diagonal(b, x), k), dtype_of(dtype) if dtype else x.dtype)
 
 
 @from_onnx("Trilu")
-def upgrade_trilu(b: Upgrader, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+def trilu_from_onnx(b: OnnxFrontend, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     offset = 0 if k is None else b.reshape(k, [])
     return b.where(b.op("GreaterOrEqual" if upper else "LessOrEqual", _distance_from_diagonal(b, x), offset), x, 0)
 
 
 @from_tflite("MATRIX_DIAG")
-def lift_matrix_diag(b: Lifter, x: Tensor) -> Tensor:
+def matrix_diag_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     steps = b.arange(0, b.dim(x, -1))
     return b.where(b.op("Equal", steps, b.unsqueeze(steps, 1)), b.unsqueeze(x, -1), 0)
 
 
 @from_tflite("MATRIX_SET_DIAG")
-def lift_matrix_set_diag(b: Lifter, x: Tensor, diagonal: Tensor) -> Tensor:
+def matrix_set_diag_from_tflite(b: TFLiteFrontend, x: Tensor, diagonal: Tensor) -> Tensor:
     rows = b.pad_axes(diagonal, {diagonal.rank - 1: (0, b.dim(x, -2) - b.dim(diagonal, -1))})
     return b.where(b.op("Equal", _distance_from_diagonal(b, x), 0), b.unsqueeze(rows, -1), x)
 
 
 to_tflite("Shape")(lambda b, x: b.widened(b.emit("SHAPE", x, out=[Tensor(INT32, (x.rank,))], out_type=2)[0], b.out))
-to_tflite("Tile")(lambda b, x, repeats: b.emit("TILE", regrid(b, x), b.int32(repeats)))
+to_tflite("Tile")(lambda b, x, repeats: b.emit("TILE", requantize_to_output(b, x), b.int32(repeats)))
 
 
 @to_tflite("Range")
-def lower_range(b: Lowering, start: Tensor, limit: Tensor, step: Tensor) -> list[Tensor]:
+def range_to_tflite(b: TFLiteBackend, start: Tensor, limit: Tensor, step: Tensor) -> list[Tensor]:
     """RANGE fails, rather than giving nothing, where the step leads away from the limit."""
     if step.data is None:
         limit = b.where(b.op("Less", step, 0), b.op("Min", limit, start), b.op("Max", limit, start))
@@ -139,10 +141,10 @@ def lower_range(b: Lowering, start: Tensor, limit: Tensor, step: Tensor) -> list
 
 
 @to_tflite(*op_defs.RESHAPES)
-def lower_reshape(
-    b: Lowering, x: Tensor, shape: Tensor | None = None, *, axes: tuple[int, ...] = ()
+def reshape_to_tflite(
+    b: TFLiteBackend, x: Tensor, shape: Tensor | None = None, *, axes: tuple[int, ...] = ()
 ) -> Tensor | list[Tensor]:
-    x, plain = regrid(b, x), symbolic.constant_shape(b.out.shape)
+    x, plain = requantize_to_output(b, x), symbolic.constant_shape(b.out.shape)
     if plain is not None or shape is not None:
         return b.emit("RESHAPE", x, b.int32(shape if plain is None and shape else plain or ()))
     if b.current.op == "Squeeze":
@@ -153,9 +155,9 @@ def lower_reshape(
 
 
 @to_tflite("Transpose")
-def lower_transpose(b: Lowering, x: Tensor, *, perm: tuple[int, ...]) -> Tensor | list[Tensor]:
-    x = regrid(b, x)
-    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not symbolic.open_count(x.shape)):
+def transpose_to_tflite(b: TFLiteBackend, x: Tensor, *, perm: tuple[int, ...]) -> Tensor | list[Tensor]:
+    x = requantize_to_output(b, x)
+    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not symbolic.dynamic_count(x.shape)):
         # Axes that stay neighbours move as one.
         moved = [[perm[i] for i in run] for run in runs([axis - i for i, axis in enumerate(perm)])]
         groups = sorted(moved)
@@ -170,8 +172,8 @@ def lower_transpose(b: Lowering, x: Tensor, *, perm: tuple[int, ...]) -> Tensor 
 
 
 @to_tflite("Concat")
-def lower_concat(b: Lowering, *parts: Tensor, axis: int) -> Tensor | list[Tensor]:
-    parts = tuple(regrid(b, part) for part in parts)
+def concat_to_tflite(b: TFLiteBackend, *parts: Tensor, axis: int) -> Tensor | list[Tensor]:
+    parts = tuple(requantize_to_output(b, part) for part in parts)
     if b.out.rank <= _CONCAT_RANK:
         return b.emit("CONCATENATION", *parts, axis=axis)
     y = b.concat([merge_axes(b, part, [range(axis), [axis], range(axis + 1, part.rank)]) for part in parts], 1)
@@ -179,10 +181,10 @@ def lower_concat(b: Lowering, *parts: Tensor, axis: int) -> Tensor | list[Tensor
 
 
 @to_tflite("Expand")
-def lower_expand(b: Lowering, x: Tensor, shape: Tensor) -> list[Tensor]:
+def expand_to_tflite(b: TFLiteBackend, x: Tensor, shape: Tensor) -> list[Tensor]:
     """ONNX broadcasts both ways: a 1 in `shape` keeps the input's length."""
-    x, rank = regrid(b, x), b.out.rank
-    if x.rank == 0 and x.quant is None and symbolic.open_count(b.out.shape):
+    x, rank = requantize_to_output(b, x), b.out.rank
+    if x.rank == 0 and x.quant is None and symbolic.dynamic_count(b.out.shape):
         return b.emit("FILL", b.int32(shape), x)
     own, asked = [1] * (rank - x.rank) + b.sizes(x), [1] * (rank - len(symbolic.items_of(shape))) + b.lengths(shape)
     sizes: list[Length] = []
@@ -194,13 +196,13 @@ def lower_expand(b: Lowering, x: Tensor, shape: Tensor) -> list[Tensor]:
     return b.emit("BROADCAST_TO", x, b.int32(sizes))
 
 
-INTEGER_KERNELS.update(dict.fromkeys(op_defs.MOVES - {"Pad"}, on_one_grid))
+INTEGER_KERNELS.update(dict.fromkeys(op_defs.MOVES - {"Pad"}, per_tensor_quantized))
 
 to_onnx("Squeeze", "Unsqueeze")(lambda b, x, axes: b.emit(b.current.op, x, b.vector(axes)))
 
 
 @to_onnx("Reshape")
-def export_reshape(b: Exporter, x: Tensor, shape: Tensor) -> list[Tensor]:
+def reshape_to_onnx(b: OnnxBackend, x: Tensor, shape: Tensor) -> list[Tensor]:
     items = symbolic.items_of(shape)
     if 0 in items:
         b.need(14, "a shape with a length of zero")

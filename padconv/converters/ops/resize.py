@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
-from padconv.converters.ops.common.forms import on_bytes, on_one_grid, regrid
+from padconv.converters.ops.common.forms import on_bytes, per_tensor_quantized, requantize_to_output
 from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
@@ -23,8 +23,8 @@ from padconv.schemas.graph import FLOAT, INT64, Node, Tensor
 
 
 @from_tflite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def lift_resize(
-    b: Lifter, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+def resize_from_tflite(
+    b: TFLiteFrontend, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     coords = ("asymmetric", "half_pixel", "align_corners", "both")[2 * align_corners + half_pixel_centers]
     mode = "linear" if b.source.op == "RESIZE_BILINEAR" else "nearest"
@@ -32,7 +32,7 @@ def lift_resize(
         raise InvalidInputError("align_corners and half_pixel_centers exclude each other")
     if mode == "linear" and x.dtype != FLOAT:
         raise UnsupportedError(f"it interpolates plain {x.dtype}, where LiteRT's kernels round differently")
-    return b.last(b.op("Resize", b.first(x), b.cast(size, INT64), mode=mode, coords=coords))
+    return b.to_nhwc(b.op("Resize", b.to_nchw(x), b.cast(size, INT64), mode=mode, coords=coords))
 
 
 @dataclass
@@ -149,8 +149,8 @@ def _axes(
 
 
 @from_onnx("Upsample")
-def upgrade_upsample(
-    b: Upgrader, x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
+def upsample_from_onnx(
+    b: OnnxFrontend, x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Tensor:
     factors = Tensor.constant(scales, FLOAT) if given is None else given
     if mode == "nearest" and (factors.data is None or factors.data.min() < 1) and b.source.op == "Resize":
@@ -162,16 +162,16 @@ def upgrade_upsample(
 
 
 @from_onnx("Resize")
-def upgrade_resize(b: Upgrader, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+def resize_from_onnx(b: OnnxFrontend, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
     stored = x
     while stored.producer is not None and stored.op in op_defs.SELECTIONS:
         stored = stored.producer.inputs[0]
     if stored.producer is not None and stored.op == "Raw" and attrs.get("mode") == "linear":
         # ONNX Runtime's quantiser interpolates stored integers. Their real values give that to within a step.
-        grid = stored.producer.attrs["quant"]
-        y = upgrade_resize(b, b.op("Real", x, quant=grid), *inputs, **attrs)
-        return b.op("Raw", b.requantize(y, grid), quant=grid)
-    return (_resize if b.opset >= 11 else upgrade_upsample)(b, x, *inputs, **attrs)
+        quant = stored.producer.attrs["quant"]
+        y = resize_from_onnx(b, b.op("Real", x, quant=quant), *inputs, **attrs)
+        return b.op("Raw", b.requantize(y, quant), quant=quant)
+    return (_resize if b.opset >= 11 else upsample_from_onnx)(b, x, *inputs, **attrs)
 
 
 def _resize(
@@ -244,11 +244,11 @@ def _as_image(
 
 
 @to_tflite("Resize")
-def lower_resize(b: Lowering, x: Tensor, size: Tensor, *, mode: str, coords: str, last: bool) -> list[Tensor]:
+def resize_to_tflite(b: TFLiteBackend, x: Tensor, size: Tensor, *, mode: str, coords: str, nhwc: bool) -> list[Tensor]:
     name = "RESIZE_BILINEAR" if mode == "linear" else "RESIZE_NEAREST_NEIGHBOR"
     return b.emit(
         name,
-        regrid(b, x),
+        requantize_to_output(b, x),
         b.int32(size),
         align_corners=coords == "align_corners",
         half_pixel_centers=coords == "half_pixel",
@@ -257,7 +257,7 @@ def lower_resize(b: Lowering, x: Tensor, size: Tensor, *, mode: str, coords: str
 
 def _has_integer_kernel(node: Node) -> bool:
     if node.attrs["mode"] == "nearest":
-        return on_one_grid(node)
+        return per_tensor_quantized(node)
     return on_bytes(node) and node.inputs[0].quant == node.output.quant
 
 
@@ -265,7 +265,7 @@ INTEGER_KERNELS["Resize"] = _has_integer_kernel
 
 
 @to_onnx("Resize")
-def export_resize(b: Exporter, x: Tensor, size: Tensor, *, mode: str, coords: str) -> Tensor | list[Tensor]:
+def resize_to_onnx(b: OnnxBackend, x: Tensor, size: Tensor, *, mode: str, coords: str) -> Tensor | list[Tensor]:
     sizes = b.lengths(size)
     attrs: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coords}
     factors = [symbolic.factor_between(n, item) for n, item in zip(x.shape[2:], symbolic.items_of(size))]

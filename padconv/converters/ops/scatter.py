@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters.backends.onnx import Exporter
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.onnx import OnnxBackend
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.common.forms import from_start, linear_indices, merge_axes
@@ -21,7 +21,7 @@ _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 @from_tflite("SCATTER_ND")
-def lift_scatter_nd(b: Lifter, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
+def scatter_nd_from_tflite(b: TFLiteFrontend, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
     """Updates to one index add up."""
     values = b.cast(updates, INT32) if updates.dtype == BOOL else updates
     zeros = b.expand(Tensor.constant(0, values.dtype), b.cast(shape, INT64))
@@ -29,14 +29,16 @@ def lift_scatter_nd(b: Lifter, indices: Tensor, updates: Tensor, shape: Tensor) 
 
 
 @from_tflite("SPARSE_TO_DENSE")
-def lift_sparse_to_dense(b: Lifter, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Tensor:
+def sparse_to_dense_from_tflite(
+    b: TFLiteFrontend, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
+) -> Tensor:
     rows = b.cast(indices if indices.rank == 2 else b.reshape(indices, [-1, 1]), INT64)
     dense = b.expand(b.reshape(default, []), b.cast(shape, INT64))
     return b.op("ScatterND", dense, rows, b.expand(values, b.vector([b.dim(rows, 0)])), reduction="none")
 
 
 @from_tflite("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENTS.values()))
-def lift_segment(b: Lifter, x: Tensor, ids: Tensor, segments: Tensor | None = None) -> Tensor:
+def segment_from_tflite(b: TFLiteFrontend, x: Tensor, ids: Tensor, segments: Tensor | None = None) -> Tensor:
     reduction = next(key for key, name in _SEGMENTS.items() if b.source.op.endswith(name))
     count = b.length(b.add(b.reduce("Max", ids, [0]), 1) if segments is None else segments)
     bounds = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
@@ -48,7 +50,7 @@ def lift_segment(b: Lifter, x: Tensor, ids: Tensor, segments: Tensor | None = No
 
 
 @from_tflite("DYNAMIC_UPDATE_SLICE")
-def lift_dynamic_update_slice(b: Lifter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+def dynamic_update_slice_from_tflite(b: TFLiteFrontend, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """A start is moved so that the update fits."""
     pairs: list[tuple[Length, Length]] = []
     for start, n, size in zip(b.lengths(starts), b.sizes(x), b.sizes(update), strict=True):
@@ -60,7 +62,9 @@ def lift_dynamic_update_slice(b: Lifter, x: Tensor, update: Tensor, starts: Tens
 
 
 @from_onnx("ScatterND")
-def upgrade_scatter_nd(b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd_from_onnx(
+    b: OnnxFrontend, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
+) -> Tensor:
     if reduction not in ("none", *_COMBINE):
         raise UnsupportedError(f"reduction '{reduction}' is not supported")
     rows = from_start(b, b.cast(indices, INT64), b.vector(b.sizes(x)[: symbolic.fixed(indices.shape[-1])]))
@@ -68,12 +72,12 @@ def upgrade_scatter_nd(b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor,
 
 
 @from_onnx("ScatterElements", "Scatter")
-def upgrade_scatter_elements(
-    b: Upgrader, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+def scatter_elements_from_onnx(
+    b: OnnxFrontend, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     rows = b.reshape(linear_indices(b, x, indices, axis), [-1, 1])
     return b.reshape(
-        upgrade_scatter_nd(b, b.reshape(x, [-1]), rows, b.reshape(updates, [-1]), reduction=reduction), b.sizes(x)
+        scatter_nd_from_onnx(b, b.reshape(x, [-1]), rows, b.reshape(updates, [-1]), reduction=reduction), b.sizes(x)
     )
 
 
@@ -87,7 +91,7 @@ def _as_rows(b: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[T
 
 
 @to_tflite("ScatterND")
-def lower_scatter_nd(b: Lowering, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+def scatter_nd_to_tflite(b: TFLiteBackend, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
     """TFLite scatters only into zeros, adding up. For replacement, it scatters the numbers of the updates instead."""
     table, rows, values = _as_rows(b, x, indices, updates)
     sizes, rows, count = b.sizes(x), b.int32(rows), b.dim(table, 0)
@@ -108,8 +112,8 @@ def lower_scatter_nd(b: Lowering, x: Tensor, indices: Tensor, updates: Tensor, *
 
 
 @to_onnx("ScatterND")
-def export_scatter_nd(
-    b: Exporter, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
+def scatter_nd_to_onnx(
+    b: OnnxBackend, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
 ) -> Tensor | list[Tensor]:
     if reduction == "none":
         return b.emit("ScatterND", x, indices, updates)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Length
-from padconv.converters.ops.common.forms import few
+from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT64, OPAQUE, Node, Tensor
@@ -35,32 +35,36 @@ from_onnx("SequenceLength")(lambda b, sequence: Tensor.constant(len(_parts(seque
 
 
 @from_onnx("SequenceAt")
-def upgrade_at(b: Upgrader, sequence: Tensor, position: Tensor) -> Tensor:
+def at_from_onnx(b: OnnxFrontend, sequence: Tensor, position: Tensor) -> Tensor:
     parts = _parts(sequence)
     return parts[_place(position, len(parts), len(parts) - 1)]
 
 
 @from_onnx("SequenceInsert")
-def upgrade_insert(b: Upgrader, sequence: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
+def insert_from_onnx(b: OnnxFrontend, sequence: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
     parts = _parts(sequence)
-    parts.insert(few(len(parts), "parts") if position is None else _place(position, len(parts), len(parts)), x)
+    parts.insert(
+        check_unroll_limit(len(parts), "parts") if position is None else _place(position, len(parts), len(parts)), x
+    )
     return _sequence(*parts)
 
 
 @from_onnx("SequenceErase")
-def upgrade_erase(b: Upgrader, sequence: Tensor, position: Tensor | None = None) -> Tensor:
+def erase_from_onnx(b: OnnxFrontend, sequence: Tensor, position: Tensor | None = None) -> Tensor:
     parts = _parts(sequence)
     del parts[-1 if position is None else _place(position, len(parts), len(parts) - 1)]
     return _sequence(*parts)
 
 
 @from_onnx("ConcatFromSequence")
-def upgrade_concat(b: Upgrader, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
+def concat_from_onnx(b: OnnxFrontend, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
     return (b.stack if new_axis else b.concat)(_parts(sequence), axis)
 
 
 @from_onnx("SplitToSequence")
-def upgrade_split(b: Upgrader, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
+def split_from_onnx(
+    b: OnnxFrontend, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Tensor:
     """`split` holds each part's length, or as a scalar that of all but the last."""
     axis = symbolic.axis_of(axis, x.rank)
     if split is not None and split.rank:
@@ -68,6 +72,6 @@ def upgrade_split(b: Upgrader, x: Tensor, split: Tensor | None = None, *, axis: 
     n, size = symbolic.fixed(x.shape[axis]), 1 if split is None else split.ints()[0]
     if size < 1:
         raise InvalidInputError(f"it cannot split into parts of {size}")
-    sizes: list[Length] = [min(size, n - i * size) for i in range(few(-(-n // size), "parts"))]
+    sizes: list[Length] = [min(size, n - i * size) for i in range(check_unroll_limit(-(-n // size), "parts"))]
     parts = b.split(x, axis, sizes)
     return _sequence(*(parts if keepdims or split is not None else (b.squeeze(part, axis) for part in parts)))

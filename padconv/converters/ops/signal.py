@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.matmul import matmul
@@ -35,7 +35,7 @@ def _transform(
 
 
 @from_tflite("RFFT2D")
-def lift_rfft2d(b: Lifter, x: Tensor, lengths: Tensor) -> Tensor:
+def rfft2d_from_tflite(b: TFLiteFrontend, x: Tensor, lengths: Tensor) -> Tensor:
     height, width = lengths.ints()
     real, imaginary = _transform(b, x, None, -1, width, width // 2 + 1)
     if (x.shape[-2], height) == (1, 1):
@@ -53,8 +53,8 @@ def _parts(b: Builder, x: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 @from_onnx("DFT")
-def upgrade_dft(
-    b: Upgrader,
+def dft_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     length: Tensor | None = None,
     along: Tensor | None = None,
@@ -71,8 +71,8 @@ def upgrade_dft(
 
 
 @from_onnx("STFT")
-def upgrade_stft(
-    b: Upgrader,
+def stft_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     step: Tensor,
     window: Tensor | None = None,

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from padconv.converters.backends.tflite import Lowering
-from padconv.converters.frontends.onnx import Upgrader
-from padconv.converters.frontends.tflite import Lifter
+from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
-from padconv.converters.ops.common.forms import merge_axes, regrid, runs
+from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import INT32, INT64, Open, Tensor
+from padconv.schemas.graph import INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
 
 _SLICE_RANK = 5
@@ -50,7 +50,7 @@ def _position(b: Builder, start: Length, n: Length, step: int) -> Length:
 
 
 @from_tflite("SLICE")
-def lift_slice(b: Lifter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+def slice_from_tflite(b: TFLiteFrontend, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     cuts: dict[int, tuple[Length, Length, int]] = {}
     for axis, start, count in zip(range(x.rank), b.lengths(begin), b.lengths(size), strict=True):
         end = symbolic.END if count == -1 else start + count
@@ -61,8 +61,8 @@ def lift_slice(b: Lifter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
 
 
 @from_tflite("STRIDED_SLICE")
-def lift_strided_slice(
-    b: Lifter,
+def strided_slice_from_tflite(
+    b: TFLiteFrontend,
     x: Tensor,
     begin: Tensor,
     end: Tensor,
@@ -120,7 +120,7 @@ from_tflite("UNPACK")(
 
 
 @from_tflite("SPLIT_V")
-def lift_split_v(b: Lifter, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
+def split_v_from_tflite(b: TFLiteFrontend, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
     """One size may be -1, and takes the rest."""
     lengths, along = b.lengths(sizes), axis.ints()[0]
     rest = b.dim(x, along) - sum(lengths) - 1
@@ -128,7 +128,9 @@ def lift_split_v(b: Lifter, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tens
 
 
 @from_tflite("REVERSE_SEQUENCE")
-def lift_reverse_sequence(b: Lifter, x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
+def reverse_sequence_from_tflite(
+    b: TFLiteFrontend, x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0
+) -> Tensor:
     order = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
     y = b.op("ReverseSequence", b.transpose(x, order), b.cast(lengths, INT64), time_axis=0, batch_axis=1)
     return b.transpose(y, op_defs.inverse(order))
@@ -142,8 +144,8 @@ from_onnx("ReverseSequence")(
 
 
 @from_onnx("Slice")
-def upgrade_slice(
-    b: Upgrader,
+def slice_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     *given: Tensor | None,
     starts: Sequence[Length] = (),
@@ -168,8 +170,8 @@ def upgrade_slice(
 
 
 @from_onnx("Split")
-def upgrade_split(
-    b: Upgrader,
+def split_from_onnx(
+    b: OnnxFrontend,
     x: Tensor,
     sizes: Tensor | None = None,
     *,
@@ -183,10 +185,10 @@ def upgrade_split(
 
 
 @to_tflite("Slice")
-def lower_slice(
-    b: Lowering, x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]
+def slice_to_tflite(
+    b: TFLiteBackend, x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]
 ) -> Tensor | list[Tensor]:
-    x = regrid(b, x)
+    x = requantize_to_output(b, x)
     groups = runs([None if axis in axes else True for axis in range(x.rank)])
     if x.rank > _SLICE_RANK and len(groups) < x.rank:
         places = tuple(groups.index([axis]) for axis in axes)
@@ -195,7 +197,7 @@ def lower_slice(
     begin: list[Length] = [0] * x.rank
     end: list[Length] = [n if isinstance(n, int) else 0 for n in x.shape]
     strides = [1] * x.rank
-    end_mask = sum(1 << a for a, n in enumerate(x.shape) if isinstance(n, Open) and a not in axes)
+    end_mask = sum(1 << a for a, n in enumerate(x.shape) if isinstance(n, SymbolicDim) and a not in axes)
     for axis, start, stop, step in zip(axes, _bounds(b, starts), _bounds(b, ends), steps):
         n = x.shape[axis]
         if isinstance(n, int) and isinstance(start, int) and isinstance(stop, int):
@@ -214,7 +216,7 @@ def lower_slice(
     return b.emit("STRIDED_SLICE", x, b.int32(begin), b.int32(end), b.int32(strides), end_mask=end_mask)
 
 
-def _bounds(b: Lowering, vector: Tensor) -> list[Length]:
+def _bounds(b: TFLiteBackend, vector: Tensor) -> list[Length]:
     """Slice bounds may be far outside int32, and then mean the axis's end."""
     if vector.data is None and vector not in b.narrow:
         known = symbolic.items_of(vector)
@@ -224,7 +226,7 @@ def _bounds(b: Lowering, vector: Tensor) -> list[Length]:
 
 
 @to_tflite("Split")
-def lower_split(b: Lowering, x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
+def split_to_tflite(b: TFLiteBackend, x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
     outputs = b.current.outputs
     if x.rank > _SLICE_RANK or any(t.quant != x.quant for t in outputs):
         edges = list(itertools.accumulate(sizes, initial=0))

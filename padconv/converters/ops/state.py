@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padconv.converters.frontends.tflite import Lifter, variable_key
+from padconv.converters.frontends.tflite import TFLiteFrontend, variable_key
 from padconv.converters.ir import symbolic
 from padconv.converters.registry import from_tflite
 from padconv.schemas.errors import UnsupportedError
@@ -11,19 +11,19 @@ from padconv.schemas.model import State
 
 
 @from_tflite("VAR_HANDLE")
-def lift_handle(b: Lifter, *, container: str = "", shared_name: str = "") -> Tensor:
+def handle_from_tflite(b: TFLiteFrontend, *, container: str = "", shared_name: str = "") -> Tensor:
     return Tensor(b.declared.dtype, (), variable_key(b.source))
 
 
 @from_tflite("CALL_ONCE")
-def lift_call_once(b: Lifter, *, init_graph: Graph) -> list[Tensor]:
+def call_once_from_tflite(b: TFLiteFrontend, *, init_graph: Graph) -> list[Tensor]:
     b.initialising = True
     b.inline(init_graph, [])
     b.initialising = False
     return []
 
 
-def _current(b: Lifter, key: str, shape: Shape, declared: Tensor) -> Tensor:
+def _current(b: TFLiteFrontend, key: str, shape: Shape, declared: Tensor) -> Tensor:
     if key in b.state_inputs or (key in b.variables and key not in b.assigned):
         return b.variables[key]
     if b.depth:
@@ -41,7 +41,7 @@ from_tflite("READ_VARIABLE")(lambda b, handle: _current(b, handle.name, b.declar
 
 
 @from_tflite("ASSIGN_VARIABLE")
-def lift_assign(b: Lifter, handle: Tensor, value: Tensor) -> list[Tensor]:
+def assign_from_tflite(b: TFLiteFrontend, handle: Tensor, value: Tensor) -> list[Tensor]:
     if not b.initialising:
         if b.depth:
             raise UnsupportedError("a variable is assigned inside IF or WHILE")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from padconv.converters.frontends.onnx import Upgrader
+from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.conv import known_attributes
@@ -51,7 +51,9 @@ def _scattered(b: Builder, values: Tensor, places: Tensor, shape: Sequence[Lengt
 
 
 @from_onnx("MaxUnpool")
-def upgrade_max_unpool(b: Upgrader, x: Tensor, places: Tensor, shape: Tensor | None = None, **attrs: Any) -> Tensor:
+def max_unpool_from_onnx(
+    b: OnnxFrontend, x: Tensor, places: Tensor, shape: Tensor | None = None, **attrs: Any
+) -> Tensor:
     known_attributes(attrs)
     window, (batch, channels, *sizes) = WindowPadding.from_onnx(attrs["kernel_shape"], attrs), b.sizes(x)
     grown = [window.full_size(axis, n) - sum(window.pads[axis]) for axis, n in enumerate(sizes)]
@@ -61,7 +63,7 @@ def upgrade_max_unpool(b: Upgrader, x: Tensor, places: Tensor, shape: Tensor | N
 
 
 @from_onnx("Col2Im")
-def upgrade_col2im(b: Upgrader, x: Tensor, image: Tensor, block: Tensor, **attrs: Any) -> Tensor:
+def col2im_from_onnx(b: OnnxFrontend, x: Tensor, image: Tensor, block: Tensor, **attrs: Any) -> Tensor:
     known_attributes(attrs)
     window, sizes = WindowPadding.from_onnx(block.ints(), attrs), b.lengths(image)
     place, inside = _cells(b, window, sizes)

@@ -8,10 +8,10 @@ from padconv.schemas.graph import Node, Tensor
 
 
 def _spatial(b: Rewriter, node: Node) -> Tensor | None:
-    if node.attrs.get("last"):
+    if node.attrs.get("nhwc"):
         return None
     x = node.inputs[0]
-    [y] = b.copy(node, b.transpose(x, op_defs.channels_last(x.rank)), last=True, grid=node.output.quant)
+    [y] = b.copy(node, b.transpose(x, op_defs.channels_last(x.rank)), nhwc=True, out_quant=node.output.quant)
     return b.transpose(y, op_defs.channels_first(x.rank))
 
 
@@ -19,7 +19,9 @@ def _softmax(b: Rewriter, node: Node) -> Tensor | None:
     x, axis = node.inputs[0], node.attrs["axis"]
     if axis == x.rank - 1:
         return None
-    return b.move_axis(b.copy(node, b.move_axis(x, axis, -1), axis=x.rank - 1, grid=node.output.quant)[0], -1, axis)
+    return b.move_axis(
+        b.copy(node, b.move_axis(x, axis, -1), axis=x.rank - 1, out_quant=node.output.quant)[0], -1, axis
+    )
 
 
 RULES: dict[str, Rule] = {" ".join(sorted(op_defs.SPATIAL)): _spatial, "Softmax LogSoftmax": _softmax}

@@ -1,17 +1,17 @@
-"""`--dequantize`: take every grid away but those of the interface."""
+"""`--dequantize`: make every tensor float but those of the interface."""
 
 from __future__ import annotations
 
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context
-from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 
-# Their results stay within their grids' range anyway.
-_BOUNDED = op_defs.MOVES | op_defs.names("MaxPool AveragePool Resize Sigmoid Tanh Softmax")
+# Their results stay within their quantised range anyway.
+_BOUNDED = op_defs.MOVES | name_set("MaxPool AveragePool Resize Sigmoid Tanh Softmax")
 
 
 def dequantize(graph: Graph, context: Context) -> None:
-    """A grid's clipping stays: TFLite's converter drops an activation that the grid stands for."""
+    """Saturation stays, as a Clip: TFLite's converter drops an activation that the quantised range stands for."""
     interface = [tensor.quant for tensor in graph.outputs]
     for inner in graph.graphs():
         builder = Builder(context)
@@ -32,5 +32,5 @@ def dequantize(graph: Graph, context: Context) -> None:
                 tensor.quant = None
         inner.nodes = builder.nodes
     ends = Builder(context)
-    graph.outputs = [ends.requantize(tensor, grid) for tensor, grid in zip(graph.outputs, interface)]
+    graph.outputs = [ends.requantize(tensor, quant) for tensor, quant in zip(graph.outputs, interface)]
     graph.nodes += ends.nodes

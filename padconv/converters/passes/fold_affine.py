@@ -57,22 +57,22 @@ def _scaled(weights: Tensor, factors: Array) -> Tensor:
 
 def _scaled_filters(weights: Tensor, factors: Array, axis: int) -> Tensor | None:
     """Quantised filters keep their integers, but for the sign, and take the factors into their scales."""
-    grid, shape = weights.quant, (1,) * axis + (-1,)
-    if grid is None:
+    quant, shape = weights.quant, (1,) * axis + (-1,)
+    if quant is None:
         return _scaled(weights, factors.reshape(shape))
-    if grid.axis not in (None, axis) or not grid.symmetric or grid.dtype.itemsize != 1:
+    if quant.axis not in (None, axis) or not quant.symmetric or quant.dtype.itemsize != 1:
         return None
-    scales, signs = grid.scale * np.abs(factors), np.sign(factors).astype(np.int16)
-    centred = np.asarray(weights.data, np.int16) - np.int16(grid.zero_point[0])
+    scales, signs = quant.scale * np.abs(factors), np.sign(factors).astype(np.int16)
+    centred = np.asarray(weights.data, np.int16) - np.int16(quant.zero_point[0])
     stored = centred * signs.reshape(shape + (1,) * (weights.rank - axis - 1))
-    if stored.max(initial=0) > (7 if grid.packed else 127):
+    if stored.max(initial=0) > (7 if quant.packed else 127):
         return None
-    scaled = Quantization.of(np.int8, np.where(scales > 0, scales, grid.scale), 0, axis, grid.packed)
+    scaled = Quantization.of(np.int8, np.where(scales > 0, scales, quant.scale), 0, axis, quant.packed)
     return Tensor.constant(stored.astype(np.int8), quant=scaled, name=weights.name)
 
 
 def _after(b: Rewriter, node: Node) -> Tensor | None:
-    """The layer takes the node's grid too, which is what gives it an integer kernel after QAT."""
+    """The layer takes the node's quantisation too, which is what gives it an integer kernel after QAT."""
     source = next((t for t in node.inputs if t.data is None), ABSENT)
     layer = b.only(source, "Conv", "ConvTranspose", "Gemm")
     if layer is None or not (found := _affine(node, _channel_axis(layer))) or (bias := _bias(layer)) is None:
@@ -82,7 +82,7 @@ def _after(b: Rewriter, node: Node) -> Tensor | None:
     if (scale != 1).any():
         axis = int(layer.op == "ConvTranspose")
         weights = _scaled_filters(layer.inputs[1], scale, axis) if _may_scale(b, layer.inputs[1]) else None
-    return weights and b.copy(layer, layer.inputs[0], weights, bias * scale + offset, grid=node.output.quant)[0]
+    return weights and b.copy(layer, layer.inputs[0], weights, bias * scale + offset, out_quant=node.output.quant)[0]
 
 
 def _for_each_weight(layer: Node, values: Array) -> Array:
@@ -114,7 +114,7 @@ def _before(b: Rewriter, layer: Node) -> Tensor | None:
         terms = _scaled(weights, _for_each_weight(layer, offset)).value.reshape(len(bias), -1)
         bias = (bias + terms.sum(axis=1, dtype=np.float64)).astype(FLOAT)
     weights = weights if (scale == 1).all() else _scaled(weights, _for_each_weight(layer, scale))
-    return b.copy(layer, x, weights, bias, grid=layer.output.quant)[0]
+    return b.copy(layer, x, weights, bias, out_quant=layer.output.quant)[0]
 
 
 def _shuffled_filters(b: Rewriter, node: Node) -> Tensor | None:
@@ -125,7 +125,9 @@ def _shuffled_filters(b: Rewriter, node: Node) -> Tensor | None:
     weights = layer.inputs[1]
     if layer.attrs["group"] != 1 or _bias(layer) is None or weights.quant or b.uses[weights] != 1:
         return None
-    return b.copy(layer, layer.inputs[0], *(b.gather(t, order) for t in layer.inputs[1:]), grid=node.output.quant)[0]
+    return b.copy(layer, layer.inputs[0], *(b.gather(t, order) for t in layer.inputs[1:]), out_quant=node.output.quant)[
+        0
+    ]
 
 
 RULES: dict[str, Rule] = {"Mul Div Add Sub": _after, "Conv Gemm": _before, "Gather": _shuffled_filters}

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from padconv.converters.ir import op_defs
-from padconv.schemas.graph import Graph
+from padconv.schemas.graph import Graph, name_set
 
 _CODES = {"RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
-_FUSING = op_defs.names(
+_FUSING = name_set(
     "CONV_2D DEPTHWISE_CONV_2D CONV_3D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL DIV MAX_POOL_2D AVERAGE_POOL_2D"
 )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant
 from padconv.schemas.graph import Node, Tensor
 from padconv.schemas.pad import fixed_pairs, with_pairs
 
@@ -12,7 +12,7 @@ def _growing(node: Node | None) -> list[tuple[int, int]] | None:
     if node is None or node.op != "Pad" or len(node.inputs) > 1 or node.attrs["spec"].mode != "constant":
         return None
     pairs = fixed_pairs(node.attrs["spec"])
-    return pairs if pairs and min(map(min, pairs)) >= 0 and keeps_grid(node) else None
+    return pairs if pairs and min(map(min, pairs)) >= 0 and keeps_quant(node) else None
 
 
 def _merge_pads(b: Rewriter, node: Node) -> Tensor | None:
@@ -24,13 +24,13 @@ def _merge_pads(b: Rewriter, node: Node) -> Tensor | None:
     if earlier.attrs["spec"].fill != node.attrs["spec"].fill:
         return None
     pairs = [(a + c, z + y) for (a, z), (c, y) in zip(inner, outer)]
-    return b.copy(earlier, spec=with_pairs(node.attrs["spec"], pairs), grid=node.output.quant)[0]
+    return b.copy(earlier, spec=with_pairs(node.attrs["spec"], pairs), out_quant=node.output.quant)[0]
 
 
 def _into_convolution(b: Rewriter, node: Node) -> Tensor | None:
     """Only convolutions: a pool's own padding is not made of zeros."""
     x, window, between = node.inputs[0], node.attrs["window"], []
-    while x.producer is not None and x.op in ("Transpose", "Unsqueeze") and keeps_grid(x.producer):
+    while x.producer is not None and x.op in ("Transpose", "Unsqueeze") and keeps_quant(x.producer):
         between.append(x.producer)
         x = x.producer.inputs[0]
     pad, pairs = x.producer, _growing(x.producer)
@@ -48,7 +48,7 @@ def _into_convolution(b: Rewriter, node: Node) -> Tensor | None:
     for step in reversed(between):
         [x] = b.copy(step, x)
     pads = [(a + c, z + y) for (a, z), (c, y) in zip(window.pads, pairs[2:])]
-    return b.copy(node, x, window=window.with_pads(pads), grid=node.output.quant)[0]
+    return b.copy(node, x, window=window.with_pads(pads), out_quant=node.output.quant)[0]
 
 
 RULES: dict[str, Rule] = {"Pad": _merge_pads, "Conv": _into_convolution}

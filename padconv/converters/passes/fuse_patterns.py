@@ -148,11 +148,11 @@ def _leaky_relu(b: Rewriter, node: Node) -> Tensor | None:
     if node.op == "PRelu":
         x, slope = node.inputs
         single = slope.scalar() is not None and x.shape == node.output.shape
-        return b.op("LeakyRelu", x, alpha=slope.scalar(), grid=node.output.quant) if single else None
+        return b.op("LeakyRelu", x, alpha=slope.scalar(), out_quant=node.output.quant) if single else None
     for x, other in (node.inputs, node.inputs[::-1]):  # max(x, alpha * x)
         found = with_constant(other, "Mul")
         if found and found[0] is x and found[1].size == 1 and 0 < found[1].item() < 1 and x.dtype == FLOAT:
-            return b.op("LeakyRelu", x, alpha=found[1].item(), grid=node.output.quant)
+            return b.op("LeakyRelu", x, alpha=found[1].item(), out_quant=node.output.quant)
     return None
 
 

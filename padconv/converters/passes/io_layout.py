@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.graph import Graph, Node, Tensor
+from padconv.schemas.graph import Graph, Node, Tensor, name_set
 from padconv.schemas.interface import listed
 
 Perm = tuple[int, ...]
-_PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | op_defs.names("Concat Split Slice Pad Tile Softmax LogSoftmax")
+_PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | name_set("Concat Split Slice Pad Tile Softmax LogSoftmax")
 
 
 def _channel_axes(graph: Graph) -> dict[Tensor, int]:

@@ -31,13 +31,13 @@ class Rewriter(Builder):
             self.uses.update(inner.outputs)
 
     def only(self, x: Tensor, *ops: str) -> Node | None:
-        """The node that makes `x`, if it is one of `ops`, if nothing else uses `x`, and if `x` is on no grid."""
+        """The node that makes `x`, if it is one of `ops`, if nothing else uses `x`, and if `x` is not quantised."""
         return x.producer if x.op in ops and self.uses[x] == 1 and x.quant is None else None
 
-    def copy(self, node: Node, *inputs: Value, grid: Quantization | None = None, **changes: Any) -> list[Tensor]:
+    def copy(self, node: Node, *inputs: Value, out_quant: Quantization | None = None, **changes: Any) -> list[Tensor]:
         """The operator of `node`, under its name, on other inputs. Those that are not given stay."""
         label, self.label = self.label, node.name
-        results = self.ops(node.op, *inputs, *node.inputs[len(inputs) :], grid=grid, **node.attrs | changes)
+        results = self.ops(node.op, *inputs, *node.inputs[len(inputs) :], out_quant=out_quant, **node.attrs | changes)
         self.label = label
         return results
 
@@ -58,7 +58,7 @@ class Rewriter(Builder):
             for rule in self.rules.get(node.op, ()):
                 found = rule(self, node)
                 if found is not None:
-                    # A new node may have inherited a grid that the old result, perhaps an output, did not have.
+                    # A new node may have inherited a quantisation that the old result, perhaps an output, did not have.
                     pairs = zip(registry.results(found), node.outputs, strict=True)
                     return [self.requantize(new, old.quant) for new, old in pairs]
             return None
@@ -91,8 +91,8 @@ class Rewriter(Builder):
                 replaced[old] = new
                 self.uses[new] += self.uses.pop(old, 0)
                 adopt_name(new, old.name)
-                if new.producer is not None and symbolic.open_count(new.shape) >= symbolic.open_count(old.shape):
-                    new.shape = old.shape  # later nodes know its open lengths by these names
+                if new.producer is not None and symbolic.dynamic_count(new.shape) >= symbolic.dynamic_count(old.shape):
+                    new.shape = old.shape  # later nodes know its dynamic lengths by these names
             self._release(node)
         graph.nodes, graph.outputs, self.nodes = self.nodes, [replaced.get(t, t) for t in graph.outputs], outer
 
@@ -123,7 +123,7 @@ def prune(graph: Graph) -> None:
 
 
 def with_constant(x: Tensor | Node | None, *ops: str, rounded: bool = False) -> tuple[Tensor, Array] | None:
-    """The other operand and the constant of a binary node, whose result is on no grid unless `rounded` allows it.
+    """The other operand and the constant of a binary node, whose result is not quantised unless `rounded` allows it.
 
     Only Add, Mul, Max and Min may have the constant first.
     """
@@ -138,5 +138,5 @@ def with_constant(x: Tensor | Node | None, *ops: str, rounded: bool = False) -> 
     return first, second.value
 
 
-def keeps_grid(node: Node) -> bool:
+def keeps_quant(node: Node) -> bool:
     return node.inputs[0].quant == node.output.quant

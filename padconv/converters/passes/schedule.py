@@ -20,11 +20,11 @@ from padconv.converters.passes.rewriter import Rule, prune, rewrite
 from padconv.converters.passes.sink_transposes import sink_transposes
 from padconv.schemas.graph import Graph
 
-_LOCAL = (simplify.RULES, clips.RULES, clips.GRID_RULES)
+_LOCAL = (simplify.RULES, clips.RULES, clips.QUANTIZED_RULES)
 
 
 def absorb(graph: Graph, context: Context) -> None:
-    """Bring a freshly translated graph to the form in which every quantised tensor carries its grid."""
+    """Bring a freshly translated graph to the form in which every quantised tensor carries its parameters."""
     prune(graph)
     if any(node.op in ("Real", "Raw", "Requantize") for node in graph.walk()):
         deduplicate(graph)
@@ -34,7 +34,7 @@ def absorb(graph: Graph, context: Context) -> None:
 
 
 def _tidy(graph: Graph, context: Context) -> None:
-    """What both targets gain from, with the channels second."""
+    """What both targets gain from, in NCHW."""
     context.progress("optimising", 0)
     rewrite(graph, context, absorb_quantization.RULES, *_LOCAL)
     deduplicate(graph)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, with_constant
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant, with_constant
 from padconv.schemas.graph import DType, Node, Tensor
 
 
 def _does_nothing(b: Rewriter, node: Node) -> Tensor | None:
     x = node.inputs[0]
     forward = node.op != "Slice" or min(node.attrs["steps"]) > 0
-    return x if x.shape == node.output.shape and keeps_grid(node) and forward else None
+    return x if x.shape == node.output.shape and keeps_quant(node) and forward else None
 
 
 def _neutral_operand(b: Rewriter, node: Node) -> Tensor | None:
@@ -26,7 +26,7 @@ def _neutral_operand(b: Rewriter, node: Node) -> Tensor | None:
 
 def _transposes(b: Rewriter, node: Node) -> Tensor | None:
     earlier = node.inputs[0].producer
-    if earlier is None or earlier.op != "Transpose" or not (keeps_grid(node) and keeps_grid(earlier)):
+    if earlier is None or earlier.op != "Transpose" or not (keeps_quant(node) and keeps_quant(earlier)):
         return None
     return b.transpose(earlier.inputs[0], [earlier.attrs["perm"][axis] for axis in node.attrs["perm"]])
 
@@ -37,9 +37,9 @@ def moves_no_data(x: Tensor, perm: Sequence[int]) -> bool:
 
 
 def _reshapes(b: Rewriter, node: Node) -> Tensor | None:
-    """A chain of reshapes is its last one. A target with at most one open length needs no arithmetic."""
+    """A chain of reshapes is its last one. A target with at most one dynamic length needs no arithmetic."""
     x, y = node.inputs[0], node.output
-    while (earlier := x.producer) is not None and keeps_grid(earlier):
+    while (earlier := x.producer) is not None and keeps_quant(earlier):
         trivial = earlier.op == "Transpose" and moves_no_data(earlier.inputs[0], earlier.attrs["perm"])
         if earlier.op not in op_defs.RESHAPES and not trivial:
             break
@@ -54,7 +54,7 @@ def _reshapes(b: Rewriter, node: Node) -> Tensor | None:
 
 def _transpose_as_reshape(b: Rewriter, node: Node) -> Tensor | None:
     target = symbolic.constant_shape(node.output.shape)
-    if target is None or not keeps_grid(node) or not moves_no_data(node.inputs[0], node.attrs["perm"]):
+    if target is None or not keeps_quant(node) or not moves_no_data(node.inputs[0], node.attrs["perm"]):
         return None
     return b.reshape(node.inputs[0], target)
 
@@ -94,10 +94,10 @@ def _slices(b: Rewriter, node: Node) -> Tensor | None:
 def _needless_expand(b: Rewriter, node: Node) -> Tensor | None:
     """An operator that broadcasts needs no Expand before it."""
     for index, tensor in enumerate(node.inputs):
-        if tensor.producer is not None and tensor.op == "Expand" and keeps_grid(tensor.producer):
+        if tensor.producer is not None and tensor.op == "Expand" and keeps_quant(tensor.producer):
             inputs = [*node.inputs[:index], tensor.producer.inputs[0], *node.inputs[index + 1 :]]
             if symbolic.broadcast(*(t.shape for t in inputs)) == node.output.shape:
-                return b.copy(node, *inputs, grid=node.output.quant)[0]
+                return b.copy(node, *inputs, out_quant=node.output.quant)[0]
     return None
 
 
@@ -105,31 +105,31 @@ def _mean_then_flatten(b: Rewriter, node: Node) -> Tensor | None:
     x, mean = node.inputs[0], node.inputs[0].producer
     if mean is None or mean.op not in op_defs.REDUCTIONS or b.uses[x] != 1:
         return None
-    if not (mean.attrs["keepdims"] and keeps_grid(node)):
+    if not (mean.attrs["keepdims"] and keeps_quant(node)):
         return None
     rest = tuple(n for axis, n in enumerate(x.shape) if axis not in mean.attrs["axes"])
-    return b.copy(mean, keepdims=False, grid=x.quant)[0] if rest == node.output.shape else None
+    return b.copy(mean, keepdims=False, out_quant=x.quant)[0] if rest == node.output.shape else None
 
 
 def _dense_between_reshapes(b: Rewriter, node: Node) -> Tensor | None:
     """ONNX's Gemm takes only matrices, but TFLite's dense layer takes any rank."""
     dense = node.inputs[0].producer
-    if dense is None or dense.op != "Gemm" or b.uses[dense.output] != 1 or not keeps_grid(node):
+    if dense is None or dense.op != "Gemm" or b.uses[dense.output] != 1 or not keeps_quant(node):
         return None
     flatten = dense.inputs[0].producer
-    if flatten is None or flatten.op not in op_defs.RESHAPES or not keeps_grid(flatten):
+    if flatten is None or flatten.op not in op_defs.RESHAPES or not keeps_quant(flatten):
         return None
     x, (filters, depth) = flatten.inputs[0], dense.inputs[1].shape
     fits = x.rank > 1 and x.shape[-1] == depth and node.output.shape == (*x.shape[:-1], filters)
-    return b.copy(dense, x, grid=node.output.quant)[0] if fits else None
+    return b.copy(dense, x, out_quant=node.output.quant)[0] if fits else None
 
 
 def _mean_as_pool(b: Rewriter, node: Node) -> Tensor | None:
     """ONNX Runtime has an integer kernel for a global pool, which keeps its axes, and none for a mean."""
-    x, grid = node.inputs[0], node.output.quant
-    if not (x.quant and grid) or x.rank != 4 or node.attrs != {"axes": (2, 3), "keepdims": False}:
+    x, quant = node.inputs[0], node.output.quant
+    if not (x.quant and quant) or x.rank != 4 or node.attrs != {"axes": (2, 3), "keepdims": False}:
         return None
-    return b.squeeze(b.copy(node, keepdims=True, grid=grid)[0], 2, 3)
+    return b.squeeze(b.copy(node, keepdims=True, out_quant=quant)[0], 2, 3)
 
 
 RULES: dict[str, Rule] = {

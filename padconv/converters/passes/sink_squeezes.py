@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from padconv.converters.ir import op_defs
-from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant
 from padconv.schemas.graph import ABSENT, Node, Tensor
 from padconv.schemas.pad import with_pairs
 
@@ -13,7 +13,7 @@ from padconv.schemas.pad import with_pairs
 def _squeeze_of(x: Tensor, rank: int) -> Node | None:
     """The Squeeze that makes `x` of what a window operator gave."""
     node = x.producer
-    if node is None or node.op != "Squeeze" or x.rank != rank or not keeps_grid(node):
+    if node is None or node.op != "Squeeze" or x.rank != rank or not keeps_quant(node):
         return None
     return node if node.inputs[0].rank == 4 and _from_window(node.inputs[0]) else None
 
@@ -36,7 +36,7 @@ def _below(b: Rewriter, node: Node) -> Tensor | None:
         squeezes[t].inputs[0] if t in squeezes else b.unsqueeze(b.with_rank(t, rank), *axes) if t.rank else t
         for t in node.inputs
     ]
-    return b.squeeze(b.copy(node, *inputs, grid=node.output.quant, **changes)[0], *axes)
+    return b.squeeze(b.copy(node, *inputs, out_quant=node.output.quant, **changes)[0], *axes)
 
 
 def _from_window(x: Tensor) -> bool:

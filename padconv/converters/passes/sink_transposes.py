@@ -11,31 +11,31 @@ from typing import Any
 
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Context
-from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_grid, rewrite
+from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY
 from padconv.converters.passes.simplify import moves_no_data
 from padconv.converters.passes.transposed_reshape import Perm, reshape_order
-from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, Graph, Node, Tensor, name_set
 from padconv.schemas.pad import permuted
 
-_ALONG_AN_AXIS = op_defs.names("Concat Split CumSum")
-_LAST_AXIS_ONLY = op_defs.names("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
+_ALONG_AN_AXIS = name_set("Concat Split CumSum")
+_LAST_AXIS_ONLY = name_set("Softmax LogSoftmax Gemm")  # both runtimes want these on the last axis
 _PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | op_defs.RESHAPES | _ALONG_AN_AXIS | _LAST_AXIS_ONLY
-_PASSING |= op_defs.names("Slice Pad Tile Gather ArgMax ArgMin")
+_PASSING |= name_set("Slice Pad Tile Gather ArgMax ArgMin")
 _OVERHEAD = 64  # what any operator costs, in float32 elements
-_OPEN_LENGTH = 32
+_DYNAMIC_LENGTH = 32
 
 
 def _behind(x: Tensor) -> tuple[Tensor, Perm] | None:
     node = x.producer
-    found = node is not None and node.op == "Transpose" and keeps_grid(node)
+    found = node is not None and node.op == "Transpose" and keeps_quant(node)
     return (node.inputs[0], node.attrs["perm"]) if node and found else None
 
 
 def _cost(x: Tensor, perm: Perm) -> float:
     if perm == tuple(range(len(perm))):
         return 0
-    size = math.prod(n if isinstance(n, int) else _OPEN_LENGTH for n in x.shape)
+    size = math.prod(n if isinstance(n, int) else _DYNAMIC_LENGTH for n in x.shape)
     return _OVERHEAD + (0 if moves_no_data(x, perm) else size * x.stored.itemsize / 4)
 
 
@@ -153,7 +153,7 @@ def _up_through_reshape(b: Rewriter, node: Node) -> Tensor | None:
     """In a channel shuffle the first transpose cannot sink past the reshape, but the second can rise to meet it."""
     middle, target = node.inputs[0], symbolic.constant_shape(node.output.shape)
     reshape = middle.producer
-    if reshape is None or reshape.op != "Reshape" or target is None or not (keeps_grid(node) and keeps_grid(reshape)):
+    if reshape is None or reshape.op != "Reshape" or target is None or not (keeps_quant(node) and keeps_quant(reshape)):
         return None
     first, behind = reshape.inputs[0], _behind(reshape.inputs[0])
     if behind is None or b.uses[first] != 1 or b.uses[middle] != 1:
@@ -165,7 +165,7 @@ def _up_through_reshape(b: Rewriter, node: Node) -> Tensor | None:
 def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     """A dense layer on a flattened image can have its weights reordered instead of the image."""
     flatten, weights = node.inputs[0].producer, node.inputs[1]
-    if flatten is None or flatten.op != "Reshape" or flatten.output.rank != 2 or not keeps_grid(flatten):
+    if flatten is None or flatten.op != "Reshape" or flatten.output.rank != 2 or not keeps_quant(flatten):
         return None
     image, behind = flatten.inputs[0], _behind(flatten.inputs[0])
     if (
@@ -182,7 +182,7 @@ def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     filters = b.reshape(weights, symbolic.fixed_shape((weights.shape[0], *image.shape[1:])))
     filters = b.transpose(filters, op_defs.inverse(behind[1]))
     rows, matrix = b.reshape(behind[0], [-1, b.dim(weights, 1)]), b.reshape(filters, b.sizes(weights))
-    return b.copy(node, rows, matrix, grid=node.output.quant)[0]
+    return b.copy(node, rows, matrix, out_quant=node.output.quant)[0]
 
 
 def sink_transposes(graph: Graph, context: Context) -> None:

@@ -53,29 +53,35 @@ def _inverse_root(b: Rewriter, node: Node) -> Tensor | None:
     """Dividing one, or a large tensor, by the root of a small one."""
     (x, y), root = node.inputs, b.only(node.inputs[1], "Sqrt")
     if root is not None and x.scalar() == 1 and y.shape == node.output.shape:
-        return b.op("Rsqrt", root.inputs[0], grid=node.output.quant)
+        return b.op("Rsqrt", root.inputs[0], out_quant=node.output.quant)
     if root is None or node.output.quant or y.shape == x.shape:
         return None
     return b.mul(x, b.op("Rsqrt", root.inputs[0]))
 
 
-def _scalar_on_a_grid(b: Rewriter, node: Node) -> Tensor | None:
-    """Any one number lies exactly on some grid, so it need not force an operator between grids into float."""
-    found, grid = with_constant(node, node.op, rounded=True), node.output.quant
-    if found is None or grid is None or found[0].quant is None or found[1].size != 1:
+def _quantize_scalar(b: Rewriter, node: Node) -> Tensor | None:
+    """Some scale holds any one number exactly, so it need not force a quantised operator into float."""
+    found, quant = with_constant(node, node.op, rounded=True), node.output.quant
+    if found is None or quant is None or found[0].quant is None or found[1].size != 1:
         return None
     x, value = found[0], found[1].item()
     if not 1e-30 < abs(value) < 1e30 or (node.op != "Div" and all(t.quant for t in node.inputs)):
         return None
     op, value = ("Mul", 1 / value) if node.op == "Div" else (node.op, value)
-    own = Quantization.of(np.int16 if grid.dtype == np.int16 else np.int8, abs(value) / 127)
-    return b.op(op, x, Tensor.constant(own.stored(value), quant=own), grid=grid)
+    own = Quantization.of(np.int16 if quant.dtype == np.int16 else np.int8, abs(value) / 127)
+    return b.op(op, x, Tensor.constant(own.stored(value), quant=own), out_quant=quant)
 
 
 def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     """The kernels vectorise over input channels, and a waveform has one. Each stride's samples can be channels."""
     x, weights, window = node.inputs[0], node.inputs[1], node.attrs["window"]
-    if window.rank != 2 or x.shape[3] != 1 or weights.data is None or weights.quant or symbolic.open_count(x.shape[1:]):
+    if (
+        window.rank != 2
+        or x.shape[3] != 1
+        or weights.data is None
+        or weights.quant
+        or symbolic.dynamic_count(x.shape[1:])
+    ):
         return None
     (height, taps), window = window.kernel, window.resolved(x.shape[1:3])
     count = math.gcd(taps, window.strides[1])
@@ -88,7 +94,9 @@ def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     filters = np.moveaxis(weights.data.reshape(-1, height, taps // count, count), 3, 1)
     window = replace(window, kernel=(height, taps // count), strides=(window.strides[0], window.strides[1] // count))
     window = window.with_pads([window.pads[0], (0, 0)])
-    return b.copy(node, runs, Tensor.constant(filters, name=weights.name), window=window, grid=node.output.quant)[0]
+    return b.copy(node, runs, Tensor.constant(filters, name=weights.name), window=window, out_quant=node.output.quant)[
+        0
+    ]
 
 
 def _one_hot_product(b: Rewriter, node: Node) -> Tensor | None:
@@ -113,7 +121,7 @@ RULES: dict[str, Rule] = {
     "MaxPool": _pool_first,
     "Add": _gated_residual,
     "Div": _inverse_root,
-    "Add Sub Mul Div": _scalar_on_a_grid,
+    "Add Sub Mul Div": _quantize_scalar,
     "Gemm": _one_hot_product,
     "Conv": _samples_as_channels,
 }

@@ -19,7 +19,7 @@ from padconv.formats.onnx.tensors import Values
 from padconv.formats.onnx.types import dtype_of
 from padconv.formats.onnx.wire import without_weights
 from padconv.schemas.errors import MALFORMED, InvalidInputError, one_line
-from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Open, Tensor
+from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, SymbolicDim, Tensor
 from padconv.schemas.model import Model
 
 Scope: TypeAlias = MutableMapping[str, Tensor]
@@ -66,7 +66,7 @@ def _opsets(proto: onnx.ModelProto, graph: Graph) -> dict[str, int]:
 def _declared(info: onnx.ValueInfoProto) -> Tensor:
     kind = info.type.tensor_type
     shape = tuple(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else Open(_text(d.dim_param).strip("?"))
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else SymbolicDim(_text(d.dim_param).strip("?"))
         for d in kind.shape.dim
     )
     return Tensor(dtype_of(kind.elem_type), shape, _text(info.name), ranked=kind.HasField("shape"))

@@ -1,4 +1,4 @@
-"""The tensors of a TFLite file: their types, grids and values. Weights stay views of the file."""
+"""The tensors of a TFLite file: their types, quantisation and values. Weights stay views of the file."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from padconv.formats.tflite.flat_table import Table
 from padconv.formats.tflite.sparse import densify
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, OPAQUE, Array, Open, Tensor
+from padconv.schemas.graph import FLOAT, OPAQUE, Array, SymbolicDim, Tensor
 from padconv.schemas.quantization import Quantization
 
 
@@ -37,7 +37,7 @@ class Tensors:
         if len(sizes) > limits.RANK:
             raise UnsupportedError(f"tensor '{name}' has rank {len(sizes)}; the limit is {limits.RANK}")
         declared = signature if len(signature) == len(sizes) else sizes
-        shape = tuple(Open() if min(n, s) < 0 else n for n, s in zip(sizes, declared))
+        shape = tuple(SymbolicDim() if min(n, s) < 0 else n for n, s in zip(sizes, declared))
         tensor = Tensor(dtype, shape, name, variable=bool(table.scalar("is_variable")))
         index = table.scalar("buffer")
         if index and (raw := self.buffer(index)).size:

@@ -52,7 +52,7 @@ _DATA_INPUT = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "SPARSE_TO_DE
 # The version that first took tensors above rank 4; for the second group, only if they broadcast.
 _HIGH_RANK = {"PAD": 4, "PADV2": 4, "SELECT": 3, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}
 _HIGH_RANK_BROADCAST = {"SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3}
-# The version that first took int16 data with no grid.
+# The version that first took int16 data that is not quantised.
 _PLAIN_INT16 = {"ABS": 4, "ADD": 5, "MUL": 7}
 # The version that first took each option with a value other than zero.
 _BY_OPTION = {

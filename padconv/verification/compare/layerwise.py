@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from padconv.formats import op_roles
 from padconv.formats.padding import padding_of
 from padconv.runtimes.runner import RunError
-from padconv.runtimes.tracing import Probe
+from padconv.runtimes.tracing import Tracer
 from padconv.schemas.graph import Node, Tensor
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link, Pair
@@ -44,10 +44,10 @@ class Finding:
     trial: Trial
 
 
-class Stepper:
+class LayerwiseComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         self.pair, self.inputs, self.outputs = pair, inputs, {link.b: link for link in outputs}
-        self.a, self.b = Probe(pair.a), Probe(pair.b)
+        self.a, self.b = Tracer(pair.a), Tracer(pair.b)
         self.links: dict[Tensor, Link] = {}  # inner pairs by B's tensor, kept from one batch to the next
         self.refuted: dict[Tensor, set[Tensor]] = {}
         self.worst: dict[Tensor, Check] = {}  # over all batches
@@ -153,7 +153,7 @@ class Stepper:
         """Whether one side pads a convolution's input with a constant that is neither zero nor the other side's."""
         fills = []
         for side, nodes in ((self.pair.a, a_nodes), (self.pair.b, b_nodes)):
-            pads = (padding_of(n, None, side.grids.get(n.input(0))) for n in nodes if n.op in op_roles.PADS)
+            pads = (padding_of(n, None, side.quants.get(n.input(0))) for n in nodes if n.op in op_roles.PADS)
             fills.append({f"{pad.spec.fill:.4g}" for pad in pads if pad and pad.spec.fill})
         return fills[0] != fills[1] and any(node.op in op_roles.WEIGHTED for node in a_nodes)
 
@@ -214,7 +214,7 @@ class Stepper:
 
     def _surely_a_pair(self, check: Check) -> bool:
         """Tensors with one scale, or that two pads make, are the same tensor even if nothing later shows the error."""
-        ours, theirs = self.pair.a.grids.get(check.link.a), self.pair.b.grids.get(check.link.b)
+        ours, theirs = self.pair.a.quants.get(check.link.a), self.pair.b.quants.get(check.link.b)
         if ours is not None and theirs is not None and ours.step == theirs.step != 1:
             return True
         return all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes)) and all(

@@ -20,7 +20,7 @@ from padconv.verification.side import Side, Values
 _FAINT = 1000
 
 
-class Ends:
+class OutputComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], links: Sequence[Link], trials: Sequence[Trial]) -> None:
         self.pair, self.inputs, self.links, self.trials = pair, inputs, links, trials
         self.tolerances = {link: output_tolerance(pair, link, trials[0].a[link.a].dtype) for link in links}
@@ -59,10 +59,10 @@ class Ends:
             )
         return found
 
-    def otherwise(self, side: Side) -> list[Values]:
+    def run_alternate_kernels(self, side: Side) -> list[Values]:
         """Every trial again, with the other kernels of this side's runtime."""
         samples = [trial.sample for trial in self.trials]
-        return side.run_otherwise(
+        return side.run_alternate_kernels(
             samples if side is self.pair.a else [self.pair.feeds(self.inputs, s) for s in samples]
         )
 

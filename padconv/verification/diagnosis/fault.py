@@ -27,7 +27,7 @@ def _shape(tensor: Tensor, values: Values) -> Sequence[Dim] | None:
 
 def _pads(side: Side, nodes: Sequence[Node], values: Values) -> Pads:
     inputs = {node: op_roles.data_input(node) for node in nodes}
-    found = {node: padding_of(node, _shape(x, values), side.grids.get(x)) for node, x in inputs.items()}
+    found = {node: padding_of(node, _shape(x, values), side.quants.get(x)) for node, x in inputs.items()}
     return {node: padding for node, padding in found.items() if padding}
 
 

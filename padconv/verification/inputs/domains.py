@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Graph, Node, Tensor
+from padconv.schemas.graph import Graph, Node, Tensor, name_set
 
 _DATA_OF_INDEX = {"Gather": 1, "GatherElements": 1, "GatherND": 1, "GATHER": 1, "GATHER_ND": 1, "EMBEDDING_LOOKUP": 0}
 _DATA_OF_INDEX |= dict.fromkeys(["ScatterND", "ScatterElements", "Scatter"], 1)
 # From this position on, an operator's inputs are sizes, counts or axes, where a large value asks for a large result.
-_FIRST_SIZE = dict.fromkeys(op_roles.names("Range ConstantOfShape Loop RANGE FILL WHILE SCATTER_ND SPARSE_TO_DENSE"), 0)
+_FIRST_SIZE = dict.fromkeys(name_set("Range ConstantOfShape Loop RANGE FILL WHILE SCATTER_ND SPARSE_TO_DENSE"), 0)
 _FIRST_SIZE |= dict.fromkeys(
     op_roles.RESIZES
-    | op_roles.names(
+    | name_set(
         "Reshape Expand Tile Slice Split TopK OneHot Pow BitShift ReverseSequence LSTM GRU RNN NonMaxSuppression "
         "RESHAPE BROADCAST_TO TILE SLICE STRIDED_SLICE TOPK_V2 POW RIGHT_SHIFT REVERSE_SEQUENCE"
     ),

@@ -1,4 +1,4 @@
-"""Make up inputs: sizes for open dimensions, and values that drive a network as real data would."""
+"""Make up inputs: sizes for dynamic dimensions, and values that drive a network as real data would."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from padconv.schemas.graph import Array, Dim, Open, Tensor
+from padconv.schemas.graph import Array, Dim, SymbolicDim, Tensor
 from padconv.verification.inputs.domains import Domain, domain_of
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.side import Values
@@ -25,7 +25,7 @@ _AMPLITUDES = (1, 1, 4)  # the last reaches a ReLU6's ceiling and the tails of o
 
 @dataclass(frozen=True)
 class Sizing:
-    """One guess at what open dimensions are: a batch, and lengths that are unequal unless they have to be square."""
+    """One guess at what dynamic dimensions are: a batch, and lengths that are unequal unless they have to be square."""
 
     batch: int
     length: int
@@ -38,7 +38,7 @@ class Sizing:
         for tensor, shape in declared.items():
             sizes, lengths = [], [self.length, self.other]
             for axis, n in reversed(list(enumerate(shape))):
-                if isinstance(n, Open):
+                if isinstance(n, SymbolicDim):
                     size = self._size(axis, len(shape), n.name, lengths)
                     n = named.setdefault(n.name, size) if n.name else size
                 sizes.append(n)
@@ -90,7 +90,7 @@ class Generator:
         self.pair, self.links, self.seed = pair, links, seed
         self.domains: dict[Tensor, Domain] = {}
         for link in links:
-            if link.a.stored.kind in "iu" and link.a not in pair.a.grids and link.b not in pair.b.grids:
+            if link.a.stored.kind in "iu" and link.a not in pair.a.quants and link.b not in pair.b.quants:
                 self.domains[link.a] = domain_of(link.a, pair.a.graph, pair.a.graph.users())
 
     def sample(self, shapes: Shapes, number: int, integers: tuple[int, int] | None, positive: bool = False) -> Values:
@@ -125,10 +125,12 @@ class Generator:
         if dtype.kind in "iu":
             bounds = np.iinfo(dtype)
             return np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)), dtype)
-        grid = self.pair.b.grids.get(link.b)
-        if grid is not None:  # values that B's grid holds exactly, so that both models get the same
-            bounds = np.iinfo(grid.dtype)
-            return grid.real(np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)))).astype(dtype)
+        quant = self.pair.b.quants.get(link.b)
+        if quant is not None:  # values that B's grid holds exactly, so that both models get the same
+            bounds = np.iinfo(quant.dtype)
+            return quant.real(np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)))).astype(
+                dtype
+            )
         return np.asarray(1.025 + 0.975 * unit if positive else unit * _AMPLITUDES[number % 3]).astype(dtype)
 
 

@@ -54,10 +54,10 @@ def _stack(pair: Pair, link: Link, array: Array) -> Array:
 
 
 def _typed(pair: Pair, link: Link, array: Array) -> Array:
-    dtype, grid = link.a.stored, pair.a.grids.get(link.a)
-    if grid is not None and array.dtype.kind == "f":
-        return grid.stored(array).astype(dtype)
-    if array.dtype == link.b.stored != dtype and link.b in pair.b.grids:
+    dtype, quant = link.a.stored, pair.a.quants.get(link.a)
+    if quant is not None and array.dtype.kind == "f":
+        return quant.stored(array).astype(dtype)
+    if array.dtype == link.b.stored != dtype and link.b in pair.b.quants:
         return _typed(pair, link, pair.b.real(link.b, array))
     with np.errstate(all="ignore"):
         typed = array.astype(dtype)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from padconv.runtimes.runner import LoadError, RunError
-from padconv.schemas.graph import Open
+from padconv.schemas.graph import SymbolicDim
 from padconv.verification.inputs import generated
 from padconv.verification.inputs.generated import Generator, Shapes, Sizing
 from padconv.verification.inputs.given import given_samples
@@ -40,7 +40,7 @@ class Refusal(Exception):
         self.side, self.cause, self.wrong = side, cause, wrong
 
 
-def told(shapes: Shapes) -> str:
+def format_shapes(shapes: Shapes) -> str:
     return ", ".join(f"'{tensor.name}' {list(shape)}" for tensor, shape in shapes.items())
 
 
@@ -64,7 +64,7 @@ class Trials:
 
     def _both(self, samples: Sequence[Values]) -> list[Trial]:
         a, b = self.pair.a, self.pair.b
-        where = f" on {told({t: v.shape for t, v in samples[0].items()})}"
+        where = f" on {format_shapes({t: v.shape for t, v in samples[0].items()})}"
         try:
             ours = a.run(samples)
         except RunError as error:
@@ -131,7 +131,7 @@ class Trials:
             return trials
         if any(x.dtype.kind == "f" and not np.isfinite(x).all() for trial in trials for x in trial.a.values()):
             trials += self._both([self.generator.sample(shapes, count, integers, positive=True)])
-        if any(isinstance(n, Open) for shape in self.declared.values() for n in shape):
+        if any(isinstance(n, SymbolicDim) for shape in self.declared.values() for n in shape):
             trials += self._second_size(sizing, shapes, integers, range(count + 1, count + 1 + max(count // 3, 1)))
         return trials
 
@@ -148,7 +148,9 @@ class Trials:
                 refusal.wrong = True
                 refusal.args = (f"{refusal}; the other model does",)
                 raise
-        self.warnings.append(f"the open dimensions were tried at one size only, as A runs at no other: {told(shapes)}")
+        self.warnings.append(
+            f"the dynamic dimensions were tried at one size only, as A runs at no other: {format_shapes(shapes)}"
+        )
         return []
 
     def _b_runs(self, others: Sequence[tuple[Sizing, Shapes]], integers: tuple[int, int] | None) -> bool:

@@ -66,8 +66,8 @@ class Pair:
 
     def rescales(self, link: Link) -> bool:
         """Integers of one type cross the interface as they are: a user would swap one model for the other."""
-        gridded = link.a in self.a.grids or link.b in self.b.grids
-        return gridded and (link.inner or link.a.stored != link.b.stored)
+        quantized = link.a in self.a.quants or link.b in self.b.quants
+        return quantized and (link.inner or link.a.stored != link.b.stored)
 
     def for_b(self, link: Link, value: Array, shape: Sequence[int] | None = None, dtype: DType | None = None) -> Array:
         """A's value, as B takes it."""
@@ -77,9 +77,11 @@ class Pair:
         value = value if shape is None else value.reshape(shape)
         dtype = link.b.stored if dtype is None else dtype
         if self.rescales(link):
-            value, grid = self.a.real(link.a, value), self.b.grids.get(link.b)
-            if grid is not None and dtype.kind in "iu":
-                value = grid.stored(value) if grid.dtype == dtype else np.rint(value / grid.step + grid.zero_point[0])
+            value, quant = self.a.real(link.a, value), self.b.quants.get(link.b)
+            if quant is not None and dtype.kind in "iu":
+                value = (
+                    quant.stored(value) if quant.dtype == dtype else np.rint(value / quant.step + quant.zero_point[0])
+                )
         return value.astype(dtype, copy=False)
 
     def feeds(self, links: Sequence[Link], sample: Values) -> Values:
@@ -89,8 +91,8 @@ class Pair:
         """Both values in A's layout, and as real numbers where a grid says what they are."""
         if self.rescales(link):
             want, got = self.a.real(link.a, want), self.b.real(link.b, got)
-        elif grid := self.a.grids.get(link.a) or self.b.grids.get(link.b):
-            want, got = grid.real(want), grid.real(got)
+        elif quant := self.a.quants.get(link.a) or self.b.quants.get(link.b):
+            want, got = quant.real(want), quant.real(got)
         if link.inner and want.dtype != got.dtype and np.float16 in (want.dtype, got.dtype):
             want, got = in_half_range(want), in_half_range(got)
         if link.perm is not None and len(link.perm) != want.ndim:

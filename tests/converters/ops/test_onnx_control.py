@@ -5,8 +5,8 @@ from support.rows import Fixed, Runs, f32, graph, i32, i64, sizes, table, values
 from support.running import data
 
 FEATURES, UNITS, GATES = 3, 4, {"LSTM": 4, "GRU": 3, "RNN": 1}
-SEQUENCES, OPEN_SEQUENCES = data(5, 2, FEATURES), sizes((5, 2, FEATURES), (1, 3, FEATURES))
-X, OPEN, EITHER = data(2, 3), sizes((2, 3), (4, 3)), values(True, False)
+SEQUENCES, DYNAMIC_SEQUENCES = data(5, 2, FEATURES), sizes((5, 2, FEATURES), (1, 3, FEATURES))
+X, DYNAMIC, EITHER = data(2, 3), sizes((2, 3), (4, 3)), values(True, False)
 COUNTS = values(3, 1, dtype=np.int64)
 CORNERS = data(2, 20, 2) / 4
 BOXES = np.concatenate([CORNERS, CORNERS + np.abs(data(2, 20, 2, seed=1)) + np.float32(0.2)], 2)
@@ -39,7 +39,7 @@ def suppression(attributes="", limits=LIMITS, boxes=BOXES, scores=SCORES):
 
 RECURRENT = [
     *(
-        recurrent(op, direction, x=OPEN_SEQUENCES)
+        recurrent(op, direction, x=DYNAMIC_SEQUENCES)
         for op in GATES
         for direction in ("forward", "reverse", "bidirectional")
     ),
@@ -60,7 +60,7 @@ RECURRENT = [
         f"""a = LSTM<hidden_size={UNITS}, direction="bidirectional">(x, w, r, b)
         t = Transpose<perm=[0, 2, 1, 3]>(a) joined = Reshape(t, shape)
         y = GRU<hidden_size={UNITS}>(joined, w2, r2, b2)""",
-        x=OPEN_SEQUENCES,
+        x=DYNAMIC_SEQUENCES,
         shape=Fixed(i64([0, 0, -1])),
         **weights("LSTM", 2),
         **weights("GRU", 1, 2 * UNITS, "2"),
@@ -70,7 +70,7 @@ CONTROL = [
     graph(
         "y = If(c) <then_branch = t () => (a) { a = MatMul(x, w) }, else_branch = e () => (b) { b = Neg(x) }>",
         c=EITHER,
-        x=OPEN,
+        x=DYNAMIC,
         w=Fixed(data(3, 3)),
     ),
     graph(
@@ -84,7 +84,7 @@ CONTROL = [
         y = If(big) <then_branch = t () => (a) { a = Relu(x) }, else_branch = e () => (b) {
             b = If(c) <then_branch = tt () => (p) { p = Abs(x) }, else_branch = ee () => (q) { q = Exp(x) }> }>""",
         c=~np.asarray(True),
-        x=OPEN,
+        x=DYNAMIC,
         six=Fixed(i64(6)),
     ),
     graph(
@@ -92,7 +92,7 @@ CONTROL = [
             d = Identity(c) m = MatMul(h, w) next = Tanh(m) f = Cast<to=1>(i) kept = Mul(next, f) }>""",
         outputs="y z",
         n=COUNTS,
-        x=OPEN,
+        x=DYNAMIC,
         w=Fixed(data(3, 3)),
     ),
     graph(

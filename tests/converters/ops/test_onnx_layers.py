@@ -6,7 +6,7 @@ import numpy as np
 from support.rows import Fixed, f32, graph, i64, sizes, table, values
 from support.running import data
 
-IMAGE, OPEN = data(2, 4, 5, 7), sizes((1, 4, 5, 7), (2, 4, 8, 3))
+IMAGE, DYNAMIC = data(2, 4, 5, 7), sizes((1, 4, 5, 7), (2, 4, 8, 3))
 TOKENS = sizes((2, 5, 12), (1, 3, 12))
 AFFINE = {"s": Fixed(data(4)), "b": Fixed(data(4, seed=1))}
 HEADS = {"q": data(2, 4, 3, 8), "k": data(2, 2, 5, 8), "v": data(2, 2, 5, 6)}
@@ -28,21 +28,21 @@ def einsum(equation, *operands):
 NORMALISATIONS = [
     graph(
         "y = BatchNormalization<epsilon=0.1>(x, s, b, m, v)",
-        x=OPEN,
+        x=DYNAMIC,
         **AFFINE,
         m=Fixed(data(4, seed=2)),
         v=Fixed(data(4) ** 2),
     ),
     graph("y = BatchNormalization(x, s, b, m, v)", opset=7, x=data(3, 4), **AFFINE, m=data(4, seed=2), v=data(4) ** 2),
-    graph("y = InstanceNormalization(x, s, b)", x=OPEN, **AFFINE),
+    graph("y = InstanceNormalization(x, s, b)", x=DYNAMIC, **AFFINE),
     graph("y = InstanceNormalization<epsilon=0.3>(x, s, b)", x=data(2, 4, 9), **AFFINE),
     graph("y = LayerNormalization(x, s, b)", x=TOKENS, s=Fixed(data(12)), b=Fixed(data(12, seed=1))),
     graph("y, m, d = LayerNormalization<axis=-2>(x, s)", outputs="y m d", x=IMAGE, s=data(5, 7)),
-    graph("y = GroupNormalization<num_groups=2>(x, s, b)", opset=21, x=OPEN, **AFFINE),
+    graph("y = GroupNormalization<num_groups=2>(x, s, b)", opset=21, x=DYNAMIC, **AFFINE),
     graph("y = RMSNormalization(x, s)", opset=23, x=TOKENS, s=Fixed(data(12))),
     graph("y = MeanVarianceNormalization(x)", opset=13, x=IMAGE),
-    *(graph(f"y = LpNormalization<axis=1, p={p}>(x)", x=OPEN) for p in (1, 2)),
-    graph("y = LRN<size=3, alpha=0.4, bias=2.0>(x)", x=OPEN),
+    *(graph(f"y = LpNormalization<axis=1, p={p}>(x)", x=DYNAMIC) for p in (1, 2)),
+    graph("y = LRN<size=3, alpha=0.4, bias=2.0>(x)", x=DYNAMIC),
 ]
 TRANSFORMERS = [
     graph("y = Attention(q, k, v)", opset=23, **HEADS),
@@ -59,8 +59,8 @@ TRANSFORMERS = [
     ),
     graph("y = Gemm<alpha=0.5, beta=-2.0, transA=1>(x, w, b)", x=data(4, 3), w=Fixed(data(4, 5)), b=data(3, 1)),
     graph("y = MatMul(x, v)", x=TOKENS, v=data(12)),
-    einsum("bhqd,bhkd->bhqk", OPEN, sizes((1, 4, 3, 7), (2, 4, 2, 3))),
-    einsum("bchw,oc->bohw", OPEN, Fixed(data(6, 4))),
+    einsum("bhqd,bhkd->bhqk", DYNAMIC, sizes((1, 4, 3, 7), (2, 4, 2, 3))),
+    einsum("bchw,oc->bohw", DYNAMIC, Fixed(data(6, 4))),
     einsum("...ij,...jk", IMAGE, data(1, 4, 7, 3)),
     einsum("i,j", data(3), data(4)),
     einsum("bii->bi", data(2, 3, 3)),
@@ -75,16 +75,16 @@ RESIZES = [
         for x, form in (
             (IMAGE, {"size": [2, 4, 11, 4]}),
             (IMAGE, {"size": [2, 4, 1, 21]}),
-            (OPEN, {"scales": [1, 1, 2, 3]}),
+            (DYNAMIC, {"scales": [1, 1, 2, 3]}),
         )
     ),
     *(
         resize(f'coordinate_transformation_mode="asymmetric", nearest_mode="{rule}"', scales=[1, 1, 2, 0.6])
         for rule in ROUNDINGS
     ),
-    resize('mode="linear"', OPEN, scales=[1, 1, 1.5, 0.7]),
-    resize('mode="linear", axes=[3, 2]', OPEN, size=[6, 9]),
-    resize('mode="linear", coordinate_transformation_mode="pytorch_half_pixel", axes=[2, 3]', OPEN, size=[6, 9]),
+    resize('mode="linear"', DYNAMIC, scales=[1, 1, 1.5, 0.7]),
+    resize('mode="linear", axes=[3, 2]', DYNAMIC, size=[6, 9]),
+    resize('mode="linear", coordinate_transformation_mode="pytorch_half_pixel", axes=[2, 3]', DYNAMIC, size=[6, 9]),
     resize('mode="linear", coordinate_transformation_mode="half_pixel_symmetric"', scales=[1, 1, 1.5, 0.7]),
     resize('mode="linear", axes=[2, 3], keep_aspect_ratio_policy="not_larger"', size=[9, 9]),
     resize('mode="linear", antialias=1', size=[2, 4, 3, 2]),
@@ -105,8 +105,8 @@ RESIZES = [
         r=Fixed(f32([0, 0, 0.2, -0.3, 1, 1, 0.9, 1.2])),
         s=Fixed(i64([2, 4, 3, 6])),
     ),
-    graph('y = Resize<mode="linear">(x, s)', opset=10, x=OPEN, s=Fixed(f32([1, 1, 2, 3]))),
-    graph("y = Upsample(x, s)", opset=9, x=OPEN, s=Fixed(f32([1, 1, 2, 3]))),
+    graph('y = Resize<mode="linear">(x, s)', opset=10, x=DYNAMIC, s=Fixed(f32([1, 1, 2, 3]))),
+    graph("y = Upsample(x, s)", opset=9, x=DYNAMIC, s=Fixed(f32([1, 1, 2, 3]))),
     graph('y = Upsample<mode="linear", scales=[1.0, 1.0, 2.0, 1.5]>(x)', opset=7, x=IMAGE),
 ]
 SAMPLING = [
@@ -114,7 +114,7 @@ SAMPLING = [
         graph(
             f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, g)',
             opset=20,
-            x=OPEN,
+            x=DYNAMIC,
             g=sizes((1, 3, 6, 2), (2, 4, 5, 2)),
         )
         for mode, padding, corners in itertools.product(
@@ -126,7 +126,9 @@ SAMPLING = [
 ]
 UNPOOLING = [
     graph(
-        "y, i = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 0, 1], ceil_mode=1>(x)", outputs="y i", x=OPEN
+        "y, i = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 0, 1], ceil_mode=1>(x)",
+        outputs="y i",
+        x=DYNAMIC,
     ),
     graph("y, i = MaxPool<kernel_shape=[2], dilations=[3], pads=[1, 0]>(x)", outputs="y i", x=np.sign(data(2, 3, 9))),
     graph(

@@ -14,7 +14,7 @@ TIES = f32([-2.5, -1.5, -0.5, -0.49999997, 0, 0.49999997, 0.5, 1.5, 2.5, 2.6, 83
 DIVIDENDS, DIVISORS = [[7], [-7], [6], [-6], [0], [1]], [2, -2, 3, -3, 7, -9]
 LEVELS = f32([[0, 1, -1], [2, 1, -3]]), f32([0, 2, -3])
 REPEATS = f32([[1, -4, 7, 7, -4], [-2, -2, -2, -2, -2], [0, 3, -1, 3, 2]])
-OPEN = sizes((2, 3, 5), (4, 3, 2))
+DYNAMIC = sizes((2, 3, 5), (4, 3, 2))
 SIGNED = f32([-2, -0.0, 0, 3, np.inf, -np.inf])
 
 ROWS = [
@@ -34,7 +34,7 @@ ROWS = [
     written("ROUND", tf.round, TIES, tolerance=0),
     written("SIGN", tf.sign, SIGNED),
     written("SIGN", tf.sign, i32([-5, 0, 9])),
-    built("ZEROS_LIKE", OPEN, out=[[None, 3, None]]),
+    built("ZEROS_LIKE", DYNAMIC, out=[[None, 3, None]]),
     *(written("CAST", lambda x, to=to: tf.cast(x, to), WIDE) for to in (tf.int32, tf.int64, tf.bool, tf.float16)),
     *(written("CAST", lambda x, to=to: tf.cast(x, to), INTS) for to in (tf.float32, tf.uint8, tf.int16, tf.bool)),
     written("CAST", lambda x: tf.cast(x, tf.float32), FLAGS[0]),
@@ -45,7 +45,7 @@ ROWS = [
         row
         for op, function in {"ADD": tf.add, "SUB": tf.subtract, "MUL": tf.multiply, "DIV": tf.divide}.items()
         for row in (
-            written(op, function, OPEN, Y),
+            written(op, function, DYNAMIC, Y),
             *(built(op, WIDE, Y, out=[X.shape], attrs={"fused_activation_function": code}) for code in (1, 2, 3)),
         )
     ),
@@ -100,13 +100,13 @@ ROWS = [
     written("HARD_SWISH", lambda x: x * tf.nn.relu6(x + 3) * (1 / 6), WIDE),
     written("GELU", tf.nn.gelu, WIDE),
     written("GELU", lambda x: tf.nn.gelu(x, approximate=True), WIDE),
-    written("SOFTMAX", tf.nn.softmax, OPEN),
+    written("SOFTMAX", tf.nn.softmax, DYNAMIC),
     built("SOFTMAX", X, out=[X.shape], attrs={"beta": 0.4}),
     written("LOG_SOFTMAX", tf.nn.log_softmax, WIDE),
     written("L2_NORMALIZATION", lambda x: tf.math.l2_normalize(x, -1), X * f32([[0], [1], [1e-8]])),
     written("LOCAL_RESPONSE_NORMALIZATION", lambda x: tf.nn.lrn(x, 2, 1.5, 0.3, 0.7), data(2, 3, 4, 7)),
     written("LOCAL_RESPONSE_NORMALIZATION", lambda x: tf.nn.lrn(x, 5, 1.5, 0.3, -0.5), data(2, 3, 4, 3)),
-    written("SUM", lambda x: tf.reduce_sum(x, [0, -1]), OPEN),
+    written("SUM", lambda x: tf.reduce_sum(x, [0, -1]), DYNAMIC),
     written("SUM", tf.reduce_sum, LONGS << 40 | 1),
     built("SUM", X, Fixed([1, -2], np.int32), out=[[2, 5]]),
     built("SUM", X, Fixed([], np.int32), out=[X.shape]),

@@ -8,7 +8,7 @@ from support.rows import Fixed, built, i32, sizes, table, values
 from support.running import data
 from support.tensorflow import written
 
-IMAGE, OPEN = data(2, 7, 6, 4), sizes((1, 7, 6, 4), (2, 10, 9, 4))
+IMAGE, DYNAMIC = data(2, 7, 6, 4), sizes((1, 7, 6, 4), (2, 10, 9, 4))
 VOLUME, SMALL = data(1, 5, 4, 6, 2), sizes((1, 3, 4, 4), (2, 5, 2, 4))
 FILTERS, BIAS = data(3, 2, 4, 5), data(5)
 SPARSE = data(16, 32) * (np.arange(512).reshape(16, 32) // 4 % 7 == 0)
@@ -79,13 +79,13 @@ def mediapipe_transpose_conv(padding, strides, kernel, size):
 
 
 ROWS = [
-    written("CONV_2D", lambda x: tf.nn.relu6(tf.nn.conv2d(x, FILTERS, [2, 3], "SAME") + BIAS), OPEN),
+    written("CONV_2D", lambda x: tf.nn.relu6(tf.nn.conv2d(x, FILTERS, [2, 3], "SAME") + BIAS), DYNAMIC),
     written("CONV_2D", lambda x: tf.nn.conv2d(x, FILTERS, 1, "VALID", dilations=[2, 3]), IMAGE),
     written("CONV_2D", lambda x: tf.nn.conv2d(x, data(3, 2, 2, 6), 1, "SAME"), IMAGE),
     written("CONV_2D", lambda x, w: tf.nn.conv2d(x, w, 2, "SAME"), IMAGE, FILTERS),
     written("CONV_2D", lambda x: tf.nn.conv1d(x, FILTERS[:, 0], 2, "SAME"), sizes((1, 9, 4), (2, 6, 4))),
-    written("CONV_2D", lambda x: tf.nn.atrous_conv2d(x, FILTERS, 2, "SAME"), OPEN),
-    written("DEPTHWISE_CONV_2D", lambda x: tf.nn.depthwise_conv2d(x, data(3, 2, 4, 2), [1, 2, 2, 1], "SAME"), OPEN),
+    written("CONV_2D", lambda x: tf.nn.atrous_conv2d(x, FILTERS, 2, "SAME"), DYNAMIC),
+    written("DEPTHWISE_CONV_2D", lambda x: tf.nn.depthwise_conv2d(x, data(3, 2, 4, 2), [1, 2, 2, 1], "SAME"), DYNAMIC),
     written(
         "DEPTHWISE_CONV_2D",
         lambda x: tf.nn.depthwise_conv2d(x, data(3, 2, 4, 1), [1] * 4, "SAME", dilations=[2, 2]),
@@ -111,16 +111,16 @@ ROWS = [
     mediapipe_transpose_conv("SAME", (2, 2), (2, 2), (14, 12)),
     mediapipe_transpose_conv("SAME", (2, 3), (4, 5), (14, 18)),
     mediapipe_transpose_conv("VALID", (1, 2), (3, 3), (9, 13)),
-    written("MAX_POOL_2D", lambda x: tf.nn.max_pool2d(x, [3, 2], [2, 3], "SAME"), OPEN),
-    written("AVERAGE_POOL_2D", lambda x: tf.nn.avg_pool2d(x, [3, 2], [2, 3], "SAME"), OPEN),
+    written("MAX_POOL_2D", lambda x: tf.nn.max_pool2d(x, [3, 2], [2, 3], "SAME"), DYNAMIC),
+    written("AVERAGE_POOL_2D", lambda x: tf.nn.avg_pool2d(x, [3, 2], [2, 3], "SAME"), DYNAMIC),
     written("AVERAGE_POOL_2D", lambda x: tf.nn.avg_pool2d(x, [7, 6], 1, "VALID"), IMAGE),
     *fused(1),
     *fused(2),
     *fused(3),
     written("FULLY_CONNECTED", lambda x: tf.matmul(x, data(4, 5)) + BIAS, sizes((3, 4), (1, 4))),
-    written("FULLY_CONNECTED", lambda x: tf.matmul(x, data(4, 5)) + BIAS, OPEN),
+    written("FULLY_CONNECTED", lambda x: tf.matmul(x, data(4, 5)) + BIAS, DYNAMIC),
     written("FULLY_CONNECTED", lambda x, w: tf.matmul(x, w, transpose_b=True), data(3, 4), data(5, 4)),
-    written("BATCH_MATMUL", tf.matmul, OPEN, data(1, 4, 3)),
+    written("BATCH_MATMUL", tf.matmul, DYNAMIC, data(1, 4, 3)),
     written("BATCH_MATMUL", lambda x, y: tf.matmul(x, y, adjoint_a=True, adjoint_b=True), IMAGE, data(7, 3, 6)),
     written(
         "FULLY_CONNECTED",
@@ -141,8 +141,8 @@ ROWS = [
         for x, size in (
             (IMAGE, lambda x: [17, 4]),
             (IMAGE, lambda x: [1, 18]),
-            (OPEN, lambda x: tf.shape(x)[1:3] * 2),
-            (OPEN, lambda x: [5, 13]),
+            (DYNAMIC, lambda x: tf.shape(x)[1:3] * 2),
+            (DYNAMIC, lambda x: [5, 13]),
         )
     ),
     built("RESIZE_NEAREST_NEIGHBOR", IMAGE, Fixed(i32([13, 4])), out=[[2, 13, 4, 4]], attrs=FLAGS[3]),

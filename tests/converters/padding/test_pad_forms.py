@@ -9,7 +9,7 @@ from support.running import check, convert, data, operators, read
 
 from padconv.schemas.graph import Node
 
-X, OPEN = data(2, 3, 5), sizes((2, 3, 5), (3, 6, 4))
+X, DYNAMIC = data(2, 3, 5), sizes((2, 3, 5), (3, 6, 4))
 PAIRS, PADS = [[0, 1], [2, 0], [1, 3]], [0, 2, 1, 1, 0, 3]
 ONNX_MODES = ("constant", "reflect", "edge", "wrap")
 
@@ -35,14 +35,14 @@ def tflite_pad(mode, pairs=PAIRS, x=X, fill=0, **checks):
             graph(
                 f'y = Pad<mode="{mode}", {name}={PADS}, value=-1.5>(x)',
                 opset=opset,
-                x=OPEN,
+                x=DYNAMIC,
                 want=lambda x, m=mode: padded(x, PAIRS, m, -1.5),
             )
             for opset, name in ((1, "paddings"), (2, "pads"), (10, "pads"))
             for mode in ONNX_MODES[:3]
         ),
         *(
-            onnx_pad(mode, x=OPEN, fill=-1.5, opset=opset)
+            onnx_pad(mode, x=DYNAMIC, fill=-1.5, opset=opset)
             for opset in (11, 13, 18, 21, 23, 24, 25)
             for mode in ONNX_MODES[: 3 + (opset > 18)]
         ),
@@ -67,7 +67,7 @@ def test_pad_at_every_opset(row, tmp_path):
         onnx_pad("constant", x=data(2, 0, 5), fill=3),
         onnx_pad("constant", [0, 0, -2, 0, 0, -3]),
         onnx_pad("wrap", [-1, 2], f32([1, 2, 3, 4])),
-        *(onnx_pad(mode, [0, 7, 11, 5, 0, 12], OPEN) for mode in ("edge", "wrap")),
+        *(onnx_pad(mode, [0, 7, 11, 5, 0, 12], DYNAMIC) for mode in ("edge", "wrap")),
         graph(
             "y = Pad(x, p, v)", x=f32([1, 2, 3, 4]), p=Fixed(i64([-5, 3])), v=Fixed(f32(9)), want=lambda x: f32([9, 9])
         ),
@@ -85,7 +85,7 @@ def test_extremes(row, tmp_path):
             graph(
                 f'y = Pad<mode="{mode}">(x, p, v)',
                 opset=19,
-                x=OPEN,
+                x=DYNAMIC,
                 p=values(PADS, [1, -1, 2, 0, 2, -1], dtype=np.int64),
                 v=values(2, -3, dtype=np.float32),
             )
@@ -94,7 +94,7 @@ def test_extremes(row, tmp_path):
         graph("y = Pad(x, p, , a)", x=X, p=i64([1, 2, 3, -1]), a=values([-1, 0], [1, 2], dtype=np.int64)),
         graph(
             "s = Shape(x) n = Neg(s) rest = Mod(n, multiple) p = Concat<axis=0>(zeros, rest) y = Pad(x, p)",
-            x=OPEN,
+            x=DYNAMIC,
             multiple=Fixed(i64([1, 4, 3])),
             zeros=Fixed(i64([0] * 3)),
         ),
@@ -126,7 +126,7 @@ def test_pads_computed_as_pytorch_exports_them_become_one_operator(mode, op, tmp
         "zero": [0],
     }
     operands = {name: Fixed(i64(value)) for name, value in constants.items()}
-    row = graph(PYTORCH.format(mode), x=OPEN, **operands, want=lambda x: padded(x, [[0, 0], [2, 0], [1, 3]], mode))
+    row = graph(PYTORCH.format(mode), x=DYNAMIC, **operands, want=lambda x: padded(x, [[0, 0], [2, 0], [1, 3]], mode))
     assert operators(row.check(tmp_path)) == [op]
 
 
@@ -198,7 +198,7 @@ def test_tflite_operator_version(mode, x, fill, version, tmp_path):
 
 @pytest.mark.parametrize("opset", [13, None])
 def test_the_opset_is_the_one_asked_for(opset, tmp_path):
-    converted = tflite_pad("symmetric", x=OPEN, options={"opset": opset}).check(tmp_path)
+    converted = tflite_pad("symmetric", x=DYNAMIC, options={"opset": opset}).check(tmp_path)
     assert read(converted).opset == (opset or 18)
 
 
@@ -209,9 +209,9 @@ def test_the_opset_is_the_one_asked_for(opset, tmp_path):
 )
 @pytest.mark.parametrize("qdq_type", ["uint8", "int8"])
 def test_quantised_pad_keeps_every_stored_value(op, mode, stored_fill, dtype, zero_point, qdq_type, tmp_path):
-    grid, stored = (dtype, 0.3, zero_point), data(2, 3, 5, dtype=dtype)
-    x, y = tensor("x", [2, 3, 5], *grid), tensor("y", [3, 5, 9], *grid)
-    inputs = [x, constant(PAIRS, np.int32), *([constant(stored_fill, *grid)] if stored_fill else [])]
+    quant, stored = (dtype, 0.3, zero_point), data(2, 3, 5, dtype=dtype)
+    x, y = tensor("x", [2, 3, 5], *quant), tensor("y", [3, 5, 9], *quant)
+    inputs = [x, constant(PAIRS, np.int32), *([constant(stored_fill, *quant)] if stored_fill else [])]
     source = tflite_file(
         tmp_path / "pad.tflite", [x], [Node(op, inputs, [y], {"mode": 1} if op == "MIRROR_PAD" else {})]
     )

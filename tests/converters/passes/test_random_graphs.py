@@ -9,10 +9,10 @@ from support.running import check, data, run
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PADCONV_SEEDS", 300))))
 def test_a_random_graph_keeps_its_results_there_and_back(tmp_path, seed):
-    open_batch = seed % 3 == 0
-    graph = RandomGraph(seed, open_batch)
+    dynamic_batch = seed % 3 == 0
+    graph = RandomGraph(seed, dynamic_batch)
     source, (batch, *sizes) = graph.save(tmp_path / "random.onnx"), graph.shapes["x"]
-    x = data(3 if open_batch else batch, *sizes, seed=seed)
+    x = data(3 if dynamic_batch else batch, *sizes, seed=seed)
     want = run(source, x, optimised=False)
     there = check(source, x, want=want, tolerance=1e-4)
     check(there, x, want=want, tolerance=1e-4)

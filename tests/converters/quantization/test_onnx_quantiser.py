@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 from support.making import onnx_file
-from support.quantizing import grid, qdq_file, stored, tflite_kernels, weight_types
+from support.quantizing import qdq_file, quant, stored, tflite_kernels, weight_types
 from support.running import assert_same, check, convert, data, run
 
 import padconv
@@ -118,8 +118,8 @@ def test_a_dynamic_model_rounds_alike_and_keeps_its_bytes(tmp_path, body, weight
 def test_qlinear_where_rescales_both_sides(tmp_path):
     text = """(bool[3,5] c, uint8[3,5] p, uint8[5] q) => (uint8[3,5] y) {
         y = com.microsoft.QLinearWhere(c, p, p_s, p_z, q, q_s, q_z, y_s, y_z) }"""
-    grids = grid("p", "uint8", 0.02, 90) | grid("q", "uint8", 0.05, 140) | grid("y", "uint8", 0.037, 120)
-    model = onnx.load(source := onnx_file(tmp_path / "m.onnx", text, **grids))
+    quants = quant("p", "uint8", 0.02, 90) | quant("q", "uint8", 0.05, 140) | quant("y", "uint8", 0.037, 120)
+    model = onnx.load(source := onnx_file(tmp_path / "m.onnx", text, **quants))
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, source)
     check(source, data(3, 5, dtype=bool), stored(3, 5, dtype="uint8"), stored(5, dtype="uint8"), steps=1)
@@ -128,7 +128,7 @@ def test_qlinear_where_rescales_both_sides(tmp_path):
 def test_a_missing_scale_is_invalid(tmp_path):
     text = '(uint8[3,3] x) => (uint8[3,3] y) { y = QLinearMatMul(x, "", x_z, x, x_s, x_z, x_s, x_z) }'
     with pytest.raises(padconv.InvalidInputError):
-        convert(onnx_file(tmp_path / "m.onnx", text, **grid("x", "uint8", 0.1)))
+        convert(onnx_file(tmp_path / "m.onnx", text, **quant("x", "uint8", 0.1)))
 
 
 def test_integer_sums_are_exact_or_refused(tmp_path):
@@ -158,29 +158,29 @@ NORM = "n = BatchNormalization(c, gamma, beta, beta, variance) "
         ),
     ],
 )
-def test_a_trained_layer_takes_the_grid_that_follows_it(tmp_path, body, kernels):
+def test_a_trained_layer_takes_the_scale_that_follows_it(tmp_path, body, kernels):
     x = stored(2, 4, 6, 9, dtype="int8")
     constants = {"filters": data(4, 4, 3, 3).clip(-2, 2) / 5, "matrix": data(9, 4).clip(-2, 2) / 5, "beta": data(4)}
     constants |= {"gamma": np.float32([1.5, -0.7, 0, 0.2]), "variance": np.float32([0.5, 1, 2, 0.1])}
-    grids = grid("x", "int8", 0.02) | grid("y", "int8", 0.04) | grid("w", "int8", [0.004, 0.005, 0.006, 0.007])
-    there = check(qdq_file(tmp_path / "m.onnx", body, x, **constants, **grids), x, steps=1)
+    quants = quant("x", "int8", 0.02) | quant("y", "int8", 0.04) | quant("w", "int8", [0.004, 0.005, 0.006, 0.007])
+    there = check(qdq_file(tmp_path / "m.onnx", body, x, **constants, **quants), x, steps=1)
     assert tflite_kernels(there) == [f"{op}:int8" for op in kernels]
 
 
 def test_a_scale_stays_outside_weights_that_cannot_change_sign(tmp_path):
     x, weights = stored(2, 9, dtype="int8"), stored(9, 30, dtype="int8")
     weights[0, 0] = -128
-    grids = grid("x", "int8", 0.02) | grid("y", "int8", 0.1) | grid("w", "int8", 0.01)
+    quants = quant("x", "int8", 0.02) | quant("y", "int8", 0.1) | quant("w", "int8", 0.01)
     body = "w = DequantizeLinear(q, w_s, w_z) p = MatMul(x, w) y = Mul(p, k)"
-    there = check(qdq_file(tmp_path / "m.onnx", body, x, q=weights, k=np.float32(-1.5), **grids), x, steps=1)
+    there = check(qdq_file(tmp_path / "m.onnx", body, x, q=weights, k=np.float32(-1.5), **quants), x, steps=1)
     assert "MUL:float32" in tflite_kernels(there)
     assert weight_types(there) == {"int8"}
 
 
-def test_a_layer_with_no_grid_for_its_result_runs_in_float_and_is_named(tmp_path):
-    x, grids = stored(2, 4, 6, 9, dtype="int8"), grid("x", "int8", 0.02) | grid("y", "int8", 0.08)
+def test_a_layer_with_no_scale_for_its_result_runs_in_float_and_is_named(tmp_path):
+    x, quants = stored(2, 4, 6, 9, dtype="int8"), quant("x", "int8", 0.02) | quant("y", "int8", 0.08)
     body = FAKE.format(0, "filters") + "c = Conv<pads=[1,1,1,1]>(x, w) y = Add(c, x)"
-    source = qdq_file(tmp_path / "m.onnx", body, x, filters=data(4, 4, 3, 3) / 5, **grids, **grid("w", "int8", 0.005))
+    source = qdq_file(tmp_path / "m.onnx", body, x, filters=data(4, 4, 3, 3) / 5, **quants, **quant("w", "int8", 0.005))
     result = padconv.onnx_to_tflite(source, verify=False)
     assert result.notes[0].endswith(": CONV_2D x1, ADD x1")
     assert weight_types(result.output, least=100) == {"int8"}

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.making import onnx_file
-from support.quantizing import grid, qdq_file, stored, tflite_kernels, weight_types
+from support.quantizing import qdq_file, quant, stored, tflite_kernels, weight_types
 from support.running import check, data, read, run
 
 import padconv
@@ -18,9 +18,9 @@ CONSTANTS |= {"pads": [0, 0, 1, 2, 0, 0, 0, 1], "double": np.float32([1, 1, 2, 2
 def spanning(name, dtype, low, high):
     """The grid that a calibrator would choose for this range."""
     if dtype == "int16":
-        return grid(name, dtype, max(-low, high) / 32767)
+        return quant(name, dtype, max(-low, high) / 32767)
     scale = (high - low) / 255
-    return grid(name, dtype, scale, round(-low / scale) + np.iinfo(dtype).min)
+    return quant(name, dtype, scale, round(-low / scale) + np.iinfo(dtype).min)
 
 
 def there_and_back(source, x, steps=1, **options):
@@ -75,10 +75,10 @@ OPERATORS = [
 @pytest.mark.parametrize(("body", "span", "op", "integer"), OPERATORS, ids=[row[0] for row in OPERATORS])
 def test_an_operator_is_integer_where_the_kernel_is_exact_enough(tmp_path, dtype, body, span, op, integer):
     x, operand = stored(*SHAPE, dtype=dtype), stored(9, dtype=dtype, seed=1)
-    grids = spanning("x", dtype, -3, 5) | spanning("y", dtype, *(span or (-3, 5)))
-    grids |= spanning("c", dtype, -2, 2.5) | spanning("small", dtype, -1e-4, 1e-4)
+    quants = spanning("x", dtype, -3, 5) | spanning("y", dtype, *(span or (-3, 5)))
+    quants |= spanning("c", dtype, -2, 2.5) | spanning("small", dtype, -1e-4, 1e-4)
     body = f"c = DequantizeLinear(q, c_s, c_z) small = DequantizeLinear(q, small_s, small_z) {body}"
-    source = qdq_file(tmp_path / "m.onnx", body, x, q=operand, **grids, **CONSTANTS)
+    source = qdq_file(tmp_path / "m.onnx", body, x, q=operand, **quants, **CONSTANTS)
     inside = dtype.removeprefix("u")
     if op == "RESIZE_BILINEAR" and inside == "int8":
         x = x // 4  # LiteRT's ten-bit weights are within a step only where neighbours are this close
@@ -102,8 +102,8 @@ def test_an_operator_is_integer_where_the_kernel_is_exact_enough(tmp_path, dtype
     ],
 )
 def test_a_move_is_exact(tmp_path, dtype, body):
-    x, grids = stored(*SHAPE, dtype=dtype), spanning("x", dtype, -3, 5) | spanning("y", dtype, -3, 5)
-    there = there_and_back(qdq_file(tmp_path / "m.onnx", body, x, **grids, **CONSTANTS), x, steps=0)
+    x, quants = stored(*SHAPE, dtype=dtype), spanning("x", dtype, -3, 5) | spanning("y", dtype, -3, 5)
+    there = there_and_back(qdq_file(tmp_path / "m.onnx", body, x, **quants, **CONSTANTS), x, steps=0)
     in_float = any(kernel.endswith("float32") for kernel in tflite_kernels(there))
     assert in_float == ("DepthToSpace" in body and dtype == "int16")
 
@@ -141,7 +141,7 @@ def layer_file(path, layer, scheme, **changes):
     bounds = ml_dtypes.iinfo(weight_type)
     weights = np.random.default_rng(0).integers(bounds.min, bounds.max, shape, endpoint=True).astype(weight_type)
     scales = (np.linspace(0.5, 1, filters) if per_channel else 0.7) / (bounds.max - bounds.min)
-    constants = spanning("x", dtype, -3, 5) | spanning("y", dtype, -6, 7) | grid("w", weight_type, scales, zero)
+    constants = spanning("x", dtype, -3, 5) | spanning("y", dtype, -6, 7) | quant("w", weight_type, scales, zero)
     constants |= {"wq": weights, "bq": 5 * data(filters, dtype=np.int32), "b_s": constants["x_s"] * constants["w_s"]}
     body = f"w = DequantizeLinear<axis={axis}>(wq, w_s, w_z) b = DequantizeLinear<axis=0>(bq, b_s) y = {call}"
     return qdq_file(path, body, x, **constants | changes), x
@@ -162,18 +162,18 @@ def test_a_layer_keeps_its_scales_and_narrow_weights(tmp_path, layer, scheme):
 
 
 def test_a_bias_that_overflows_the_sums_runs_in_float(tmp_path):
-    changes = grid("w", "int8", 1e-12) | {"b_s": np.float32(3e-3)}
+    changes = quant("w", "int8", 1e-12) | {"b_s": np.float32(3e-3)}
     source, x = layer_file(tmp_path / "m.onnx", "conv", "int8", **changes)
     assert "CONV_2D:float32" in tflite_kernels(there_and_back(source, x))
 
 
 def test_a_rescale_that_xnnpack_refuses_runs_in_float(tmp_path):
-    source, x = layer_file(tmp_path / "m.onnx", "dense", "int8", **grid("y", "int8", 1e-7))
+    source, x = layer_file(tmp_path / "m.onnx", "dense", "int8", **quant("y", "int8", 1e-7))
     assert "FULLY_CONNECTED:float32" in tflite_kernels(check(source, x, steps=1))
 
 
 def test_a_dead_filter_keeps_the_layer_integer(tmp_path):
-    changes = grid("w", "int8", [1e-20, *[2e-3] * 6])
+    changes = quant("w", "int8", [1e-20, *[2e-3] * 6])
     source, x = layer_file(tmp_path / "m.onnx", "dense", "per-channel", **changes)
     assert "FULLY_CONNECTED:int8" in tflite_kernels(there_and_back(source, x))
 
@@ -182,49 +182,49 @@ def test_a_product_of_activations_is_integer_in_an_unsigned_model(tmp_path):
     x = stored(2, 5, 9, dtype="uint8")
     body = """w = DequantizeLinear(q, w_s, w_z) p = MatMul(x, w) i = QuantizeLinear(p, p_s, p_z)
         r = DequantizeLinear(i, p_s, p_z) y = MatMul(r, x)"""
-    grids = grid("x", "uint8", 0.01, 120) | grid("w", "uint8", 0.01, 117) | grid("p", "uint8", 0.05, 130)
+    quants = quant("x", "uint8", 0.01, 120) | quant("w", "uint8", 0.01, 117) | quant("p", "uint8", 0.05, 130)
     source = qdq_file(
-        tmp_path / "m.onnx", body, x, q=stored(9, 5, dtype="uint8"), **grids, **grid("y", "uint8", 0.2, 99)
+        tmp_path / "m.onnx", body, x, q=stored(9, 5, dtype="uint8"), **quants, **quant("y", "uint8", 0.2, 99)
     )
     assert {"FULLY_CONNECTED:uint8", "BATCH_MATMUL:int8"} <= set(tflite_kernels(there_and_back(source, x)))
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("int16", -900), ("uint16", 30000)])
-def test_a_grid_that_tflite_lacks_is_computed_in_float(tmp_path, dtype, zero):
+def test_a_quantisation_that_tflite_lacks_is_computed_in_float(tmp_path, dtype, zero):
     x = stored(*SHAPE, dtype=dtype)
     body = "t = Abs(x) q = QuantizeLinear(t, y_s, y_z) y = DequantizeLinear(q, y_s, y_z)"
-    source = qdq_file(tmp_path / "m.onnx", body, x, **grid("x", dtype, 1e-4, zero), **grid("y", dtype, 7e-5, zero))
+    source = qdq_file(tmp_path / "m.onnx", body, x, **quant("x", dtype, 1e-4, zero), **quant("y", dtype, 7e-5, zero))
     assert tflite_kernels(there_and_back(source, x)).count(f"CAST:{dtype}") == 1
     assert any("rounded in float" in note for note in padconv.onnx_to_tflite(source, verify=False).notes)
 
 
 def test_the_notes_name_each_operator_that_runs_in_float(tmp_path):
-    x, grids = stored(*SHAPE, dtype="int8"), spanning("x", "int8", -3, 5) | spanning("y", "int8", -1, 1)
-    source = qdq_file(tmp_path / "m.onnx", "s = Sin(x) c = Cos(s) y = Sin(c)", x, **grids)
+    x, quants = stored(*SHAPE, dtype="int8"), spanning("x", "int8", -3, 5) | spanning("y", "int8", -1, 1)
+    source = qdq_file(tmp_path / "m.onnx", "s = Sin(x) c = Cos(s) y = Sin(c)", x, **quants)
     [note] = padconv.onnx_to_tflite(source, verify=False).notes
     assert note.endswith(": SIN x2, COS x1")
-    source = qdq_file(tmp_path / "n.onnx", "y = Tanh(x)", x, **grids)
+    source = qdq_file(tmp_path / "n.onnx", "y = Tanh(x)", x, **quants)
     assert padconv.onnx_to_tflite(source, verify=False).notes == []
 
 
 @pytest.mark.parametrize("body", ["y = Max(x, zero)", "c = Clip(x, low) y = Relu(c)", "y = Flatten(x)"])
-def test_a_float_output_stays_float_though_its_values_lie_on_a_grid(tmp_path, body):
+def test_a_float_output_stays_float_though_its_values_are_quantised(tmp_path, body):
     text = f"(int8[2,4,6,9] q) => (float[] y) {{ x = DequantizeLinear(q, x_s, x_z) {body} }}"
-    source = onnx_file(tmp_path / "m.onnx", text, **grid("x", "int8", 0.03, 5), **CONSTANTS)
+    source = onnx_file(tmp_path / "m.onnx", text, **quant("x", "int8", 0.03, 5), **CONSTANTS)
     assert read(check(source, stored(*SHAPE, dtype="int8"))).graph.outputs[0].stored == np.float32
 
 
-def test_integers_that_are_read_on_another_grid_keep_their_bits(tmp_path):
+def test_integers_that_are_read_at_another_scale_keep_their_bits(tmp_path):
     text = """(float[3,5] x) => (float[3,5] y, int32[3,5] n) {
         q = QuantizeLinear(x, a_s, a_z) y = DequantizeLinear(q, b_s, b_z) n = Cast<to=6>(q) }"""
-    source = onnx_file(tmp_path / "m.onnx", text, **grid("a", "uint8", 0.03, 100), **grid("b", "uint8", 0.5, 7))
+    source = onnx_file(tmp_path / "m.onnx", text, **quant("a", "uint8", 0.03, 100), **quant("b", "uint8", 0.5, 7))
     check(check(source, data(3, 5)), data(3, 5))
 
 
 def test_a_quantised_embedding_is_gathered_as_bytes_and_needs_no_note(tmp_path):
     text = """(int64[3] i) => (float[3,9] y) {
         rows = Gather(table, i) real = DequantizeLinear(rows, t_s, t_z) y = Sin(real) }"""
-    source = onnx_file(tmp_path / "m.onnx", text, table=stored(40, 9, dtype="uint8"), **grid("t", "uint8", 0.02, 117))
+    source = onnx_file(tmp_path / "m.onnx", text, table=stored(40, 9, dtype="uint8"), **quant("t", "uint8", 0.02, 117))
     assert "GATHER:int8" in tflite_kernels(check(source, np.int64([39, 0, -2])))
     assert padconv.onnx_to_tflite(source, verify=False).notes == []
 

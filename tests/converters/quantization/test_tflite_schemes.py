@@ -141,7 +141,7 @@ def test_full_range_weights_are_right_under_default_options(tmp_path, dtype, act
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-def test_dequantize_clips_as_the_grid_did(tmp_path, dtype):
+def test_dequantize_clips_as_quantisation_did(tmp_path, dtype):
     source, x = convolution(tmp_path / "m.tflite", dtype, filters(), activation=3)
     assert weight_types(check(source, x, steps=1, dequantize=True)) == {"float32"}
 
@@ -155,7 +155,7 @@ def test_int4_weights_stay_four_bits_where_the_opset_has_them(tmp_path, opset, i
     assert weight_types(there) == weight_types(check(there, x, steps=1)) == {in_onnx}
 
 
-def test_a_float_layer_between_grids_keeps_its_float_weights(tmp_path):
+def test_a_float_layer_between_quantised_ones_keeps_its_float_weights(tmp_path):
     x, y = tensor("x", SHAPE, "int8", 0.02, 3), tensor("y", (2, 5, 12, 8), "int8", 0.05, -4)
     real, result, weights = tensor("real", SHAPE), tensor("result", y.shape), data(8, 3, 3, 3) / 5
     weights[0, 0, 0, 0] = 90  # one scale for all the weights would erase the others

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from padconv.converters.backends.base import Target
+from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Value, product
 from padconv.converters.registry import Handler
@@ -16,27 +16,27 @@ from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import INT32, INT64, Node, Tensor
 
 
-def on_one_grid(node: Node) -> bool:
+def per_tensor_quantized(node: Node) -> bool:
     """Whether a node's data and results are all quantised per tensor, in one integer type that TFLite computes in."""
-    grids = [t.quant for t in op_defs.data_inputs(node) + node.outputs]
-    first = grids[0]
+    quants = [t.quant for t in op_defs.data_inputs(node) + node.outputs]
+    first = quants[0]
     if first is None or first.dtype.name not in ("int8", "uint8", "int16"):
         return False
-    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in grids) and not any(
-        g and g.dtype.itemsize == 2 and not g.symmetric for g in grids
+    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in quants) and not any(
+        g and g.dtype.itemsize == 2 and not g.symmetric for g in quants
     )
 
 
 def on_bytes(node: Node) -> bool:
-    return on_one_grid(node) and node.output.stored.itemsize == 1
+    return per_tensor_quantized(node) and node.output.stored.itemsize == 1
 
 
 def on_int8(node: Node) -> bool:
-    return on_one_grid(node) and node.output.stored == np.int8
+    return per_tensor_quantized(node) and node.output.stored == np.int8
 
 
-def regrid(b: Target, x: Tensor) -> Tensor:
-    """`x` on the grid of the current node's result, as operators that only copy values demand."""
+def requantize_to_output(b: Backend, x: Tensor) -> Tensor:
+    """`x` quantised as the current node's result is, which operators that only copy values demand."""
     return b.requantize(x, b.out.quant)
 
 
@@ -76,7 +76,7 @@ def _never_negative(indices: Tensor) -> bool:
     return indices.op in ("ArgMax", "ArgMin", "NonZero") or (indices.op == "Mod" and (given[1] or 0) > 0)
 
 
-def few(count: int, what: str) -> int:
+def check_unroll_limit(count: int, what: str) -> int:
     if count > limits.UNROLLED_STEPS:
         raise UnsupportedError(f"it has {count} {what}; the limit is {limits.UNROLLED_STEPS}")
     return count
@@ -108,5 +108,5 @@ def linear_indices(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def plain(op: str) -> Handler:
-    """The handler of an operator that is a core operator as it stands."""
+    """The handler of an operator that is an IR operator as it stands."""
     return lambda b, *inputs: b.op(op, *inputs)

@@ -6,20 +6,20 @@ import functools
 
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.converters.ops.common.forms import few, lowest
+from padconv.converters.ops.common.forms import check_unroll_limit, lowest
 from padconv.schemas import limits
 from padconv.schemas.graph import Dim, Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding, at_least
 
 
-def spatial_sizes(x: Tensor, last: bool) -> list[Dim]:
-    return [x.shape[axis] for axis in op_defs.spatial_axes(x, last)]
+def spatial_sizes(x: Tensor, nhwc: bool) -> list[Dim]:
+    return [x.shape[axis] for axis in op_defs.spatial_axes(x, nhwc)]
 
 
-def window_pairs(b: Builder, x: Tensor, window: WindowPadding, last: bool) -> dict[int, tuple[Length, Length]]:
+def window_pairs(b: Builder, x: Tensor, window: WindowPadding, nhwc: bool) -> dict[int, tuple[Length, Length]]:
     """What each spatial axis needs around it, so that an unpadded window gives the same result."""
-    axes, fixed = op_defs.spatial_axes(x, last), window.resolved(spatial_sizes(x, last))
+    axes, fixed = op_defs.spatial_axes(x, nhwc), window.resolved(spatial_sizes(x, nhwc))
     if fixed is not None:
         return dict(zip(axes, fixed.pads))
     pairs = {}
@@ -30,16 +30,19 @@ def window_pairs(b: Builder, x: Tensor, window: WindowPadding, last: bool) -> di
     return pairs
 
 
-def ones_around(b: Builder, x: Tensor, last: bool) -> Tensor:
+def ones_around(b: Builder, x: Tensor, nhwc: bool) -> Tensor:
     """Ones with the spatial size of `x`, in a single channel."""
-    axes = op_defs.spatial_axes(x, last)
+    axes = op_defs.spatial_axes(x, nhwc)
     return b.full([b.dim(x, axis) if axis in axes else 1 for axis in range(x.rank)], 1, x.dtype)
 
 
-def pool_by_slices(b: Builder, op: str, x: Tensor, window: WindowPadding, last: bool) -> Tensor:
+def pool_by_slices(b: Builder, op: str, x: Tensor, window: WindowPadding, nhwc: bool) -> Tensor:
     """An unpadded pool of any rank and dilation, one axis at a time. It folds where `x` is constant."""
-    for index, axis in enumerate(op_defs.spatial_axes(x, last)):
-        reach, kernel = window.extent(index) - 1, few(window.kernel[index], "cells on one axis of its window")
+    for index, axis in enumerate(op_defs.spatial_axes(x, nhwc)):
+        reach, kernel = (
+            window.extent(index) - 1,
+            check_unroll_limit(window.kernel[index], "cells on one axis of its window"),
+        )
         starts = range(0, reach + 1, window.dilations[index])
         taps = [b.slice(x, axis, start, start - reach or symbolic.END, window.strides[index]) for start in starts]
         x = functools.reduce(lambda p, q: b.op("Max" if op == "MaxPool" else "Add", p, q), taps)
@@ -55,18 +58,18 @@ def _never_negative(x: Tensor) -> bool:
 
 
 def padded_pool(
-    b: Builder, op: str, x: Tensor, window: WindowPadding, last: bool, grid: Quantization | None = None
+    b: Builder, op: str, x: Tensor, window: WindowPadding, nhwc: bool, out_quant: Quantization | None = None
 ) -> Tensor:
     """A pool as a Pad and an unpadded pool. An average is then divided by the share of real cells in its window."""
-    pairs, plain = window_pairs(b, x, window, last), window.with_pads()
+    pairs, plain = window_pairs(b, x, window, nhwc), window.with_pads()
     if op == "MaxPool":
         fill = 0 if _never_negative(x) else lowest(x)
-        return b.op(op, b.pad_axes(x, pairs, fill), window=plain, last=last, grid=grid)
-    share = share_of_cells(b, b.pad_axes(ones_around(b, x, last), pairs), plain, last)
-    return b.mul(b.op(op, b.pad_axes(x, pairs), window=plain, last=last), b.div(1, share))
+        return b.op(op, b.pad_axes(x, pairs, fill), window=plain, nhwc=nhwc, out_quant=out_quant)
+    share = share_of_cells(b, b.pad_axes(ones_around(b, x, nhwc), pairs), plain, nhwc)
+    return b.mul(b.op(op, b.pad_axes(x, pairs), window=plain, nhwc=nhwc), b.div(1, share))
 
 
-def share_of_cells(b: Builder, mask: Tensor, window: WindowPadding, last: bool) -> Tensor:
+def share_of_cells(b: Builder, mask: Tensor, window: WindowPadding, nhwc: bool) -> Tensor:
     if mask.data is not None and max(window.kernel) <= limits.UNROLLED_STEPS:
-        return pool_by_slices(b, "AveragePool", mask, window, last)
-    return b.op("AveragePool", mask, window=window, last=last)
+        return pool_by_slices(b, "AveragePool", mask, window, nhwc)
+    return b.op("AveragePool", mask, window=window, nhwc=nhwc)
