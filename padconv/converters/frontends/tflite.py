@@ -12,7 +12,7 @@ import numpy as np
 
 from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Context
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor, name_set
@@ -65,10 +65,10 @@ class TFLiteFrontend(Frontend):
 
     def to_nchw(self, x: Tensor) -> Tensor:
         """From TFLite's NHWC to the NCHW of IR operators, at any rank."""
-        return self.transpose(x, op_defs.channels_first(x.rank))
+        return self.transpose(x, layout.channels_first(x.rank))
 
     def to_nhwc(self, x: Tensor) -> Tensor:
-        return self.transpose(x, op_defs.channels_last(x.rank))
+        return self.transpose(x, layout.channels_last(x.rank))
 
     def activate(self, x: Tensor, code: int) -> Tensor:
         if code == 4:

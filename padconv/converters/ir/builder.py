@@ -12,8 +12,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from padconv.converters.ir import constant_folding, op_defs, symbolic
-from padconv.converters.ir.shapes import RULES, expanded
+from padconv.converters.ir import constant_folding, op_defs, shapes, symbolic
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT64, Array, DType, Graph, Node, Tensor, element_count
@@ -109,6 +108,7 @@ class Builder:
 
     def typed(self, op: str, inputs: Sequence[Value], outputs: list[Tensor], **attrs: Any) -> list[Tensor]:
         """Add an operator that has no shape rule: control flow, or one that only the target format knows."""
+        op_defs.DEFINITIONS[op].check_attributes(attrs)
         return self.place(Node(op, self._tensors(op, inputs), outputs, attrs, self.label))
 
     def op(self, op: str, *inputs: Value, out_quant: Quantization | None = None, **attrs: Any) -> Tensor:
@@ -116,14 +116,17 @@ class Builder:
 
     def ops(self, op: str, *inputs: Value, out_quant: Quantization | None = None, **attrs: Any) -> list[Tensor]:
         """Add an IR operator. With `out_quant`, its result is quantised so."""
-        tensors = self._tensors(op, inputs)
-        made = RULES[op](*tensors, **attrs)
+        definition, tensors = op_defs.DEFINITIONS[op], self._tensors(op, inputs)
+        definition.check_attributes(attrs)
+        assert definition.infer is not None, f"{op} has no shape rule; add it with typed()"
+        made = definition.infer(*tensors, **attrs)
         node = Node(op, tensors, made if isinstance(made, list) else [made], attrs, self.label)
         sizes = [_checked_size(tensor) for tensor in node.outputs]
         if out_quant is None and tensors[0].quant is not None and op in op_defs.SELECTIONS:
             out_quant = _inherited_quant(node)
-        for tensor in node.outputs if out_quant else ():
-            tensor.quant = out_quant
+        if out_quant is not None:
+            for tensor in node.outputs:
+                tensor.quant = out_quant
         if sizes == [0] and not symbolic.dynamic_count(node.output.shape):
             empty = np.zeros(symbolic.fixed_shape(node.output.shape), node.output.stored)
             return [Tensor.constant(empty, quant=node.output.quant)]
@@ -155,7 +158,8 @@ class Builder:
         found = [v.tensor if isinstance(v, Size) else ABSENT if v is None else v for v in inputs]
         while found and found[-1] is ABSENT:
             found.pop()
-        dtype = next((v.dtype for v in found[op == "Where" :] if isinstance(v, Tensor)), FLOAT)
+        operands = found[1:] if op == "Where" else found
+        dtype = next((v.dtype for v in operands if isinstance(v, Tensor)), FLOAT)
         return [
             v if isinstance(v, Tensor) else Tensor.constant(v, None if isinstance(v, np.ndarray) else dtype)
             for v in found
@@ -266,7 +270,7 @@ class Builder:
         return self.reshape(vector, [-1] + [1] * (rank - axis % rank - 1))
 
     def expand(self, x: Tensor, shape: Tensor) -> Tensor:
-        return x if expanded(x, shape).shape == x.shape else self.op("Expand", x, shape)
+        return x if shapes.expand(x, shape).shape == x.shape else self.op("Expand", x, shape)
 
     def expand_as(self, x: Tensor, other: Tensor) -> Tensor:
         return self.expand(x, self.op("Shape", other))

@@ -1,30 +1,18 @@
-"""The signature of each IR operator, and the type and shape of its result."""
+"""Shape rules: from an IR operator's inputs and attributes to the type and shape of its results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import symbolic
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import BOOL, FLOAT, INT64, Dim, DType, SymbolicDim, Tensor
+from padconv.schemas.graph import BOOL, FLOAT, INT64, Array, Dim, DType, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
-
-Rule = Callable[..., Tensor | list[Tensor]]
-RULES: dict[str, Rule] = {}
-_Rule = TypeVar("_Rule", bound=Rule)
-
-
-def _rule(*ops: str) -> Callable[[_Rule], _Rule]:
-    def register(function: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
 
 
 def _shaped(x: Tensor, shape: Sequence[Dim], dtype: DType | None = None) -> Tensor:
@@ -45,125 +33,117 @@ def _agree(a: Dim, b: Dim, what: str) -> None:
         raise InvalidInputError(f"{what} differ: {a} and {b}")
 
 
-@_rule(*op_defs.UNARY, "Softmax", "LogSoftmax", "CumSum", "LRN", "LayerNormalization", "ScatterND", "ReverseSequence")
-def _like_input(x: Tensor, *_: Tensor, **attrs: Any) -> Tensor:
+def like_input(x: Tensor, *_: Tensor, **attrs: Any) -> Tensor:
     return Tensor(x.dtype, x.shape)
 
 
-@_rule("Requantize", "Real")
-def _quantized(x: Tensor, *, quant: Quantization | None) -> Tensor:
+def quantized(x: Tensor, *, quant: Quantization | None) -> Tensor:
     return Tensor(FLOAT, x.shape, quant=quant)
 
 
-@_rule("Raw")
-def _raw(x: Tensor, *, quant: Quantization) -> Tensor:
+def raw(x: Tensor, *, quant: Quantization) -> Tensor:
     return Tensor(quant.dtype, x.shape)
 
 
-@_rule("Cast")
-def _cast(x: Tensor, *, to: DType) -> Tensor:
+def cast(x: Tensor, *, to: DType) -> Tensor:
     return Tensor(to, x.shape)
 
 
-@_rule(*op_defs.BINARY - op_defs.COMPARISONS)
-def _binary(a: Tensor, b: Tensor) -> Tensor:
+def binary(a: Tensor, b: Tensor) -> Tensor:
     _same_type(a, b)
     return Tensor(a.dtype, symbolic.broadcast(a.shape, b.shape))
 
 
-@_rule(*op_defs.COMPARISONS)
-def _comparison(a: Tensor, b: Tensor) -> Tensor:
+def comparison(a: Tensor, b: Tensor) -> Tensor:
     _same_type(a, b)
     return Tensor(BOOL, symbolic.broadcast(a.shape, b.shape))
 
 
-@_rule("Where")
-def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     _same_type(a, b)
     return Tensor(a.dtype, symbolic.broadcast(condition.shape, a.shape, b.shape))
 
 
-@_rule(*op_defs.REDUCTIONS)
-def _reduce(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+def reduce(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     return _shaped(x, [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes])
 
 
-@_rule("ArgMax", "ArgMin")
-def _arg(x: Tensor, *, axis: int) -> Tensor:
+def arg_extreme(x: Tensor, *, axis: int) -> Tensor:
     return _shaped(x, x.shape[:axis] + x.shape[axis + 1 :], INT64)
 
 
-@_rule("TopK")
-def _top_k(x: Tensor, k: Tensor) -> list[Tensor]:
+def top_k(x: Tensor, k: Tensor) -> list[Tensor]:
     """The largest along the last axis, in order, and their indices."""
     shape = (*x.shape[:-1], symbolic.as_dim(symbolic.items_of(k)[0]))
     return [_shaped(x, shape), _shaped(x, shape, INT64)]
 
 
-@_rule("Shape")
-def _shape(x: Tensor) -> Tensor:
+def shape_of(x: Tensor) -> Tensor:
     return Tensor(INT64, (x.rank,), items=x.shape)
 
 
-@_rule("NonZero")
-def _non_zero(x: Tensor) -> Tensor:
+def non_zero(x: Tensor) -> Tensor:
     """One row for each true element."""
     return Tensor(INT64, (SymbolicDim(), x.rank))
 
 
-@_rule("Range")
-def _range(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+def range_length(start: Array, limit: Array, step: Array) -> int:
+    if start.dtype.kind in "iu":
+        return max(-((int(start.item()) - int(limit.item())) // int(step.item())), 0)
+    count = float(np.ceil((limit - start) / step).item())
+    if not np.isfinite(count):
+        raise InvalidInputError("its bounds and its step give no length")
+    return max(int(count), 0)
+
+
+def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     _same_type(start, limit, step)
     a, b, c = start.scalar(), limit.scalar(), step.scalar()
     if c == 0:
         raise InvalidInputError("its step is zero")
     if None not in (a, b, c):
-        count = -((a - b) // c) if isinstance(a, int) else int(np.ceil((limit.value - start.value) / step.value))
-        return _shaped(start, [max(count, 0)])
+        return _shaped(start, [range_length(start.value, limit.value, step.value)])
     [end] = symbolic.items_of(limit)
     return _shaped(start, [symbolic.as_dim(end if (a, c) == (0, 1) and symbolic.is_length(end) else None)])
 
 
-@_rule("Transpose")
-def _transpose(x: Tensor, *, perm: tuple[int, ...]) -> Tensor:
+def transpose(x: Tensor, *, perm: tuple[int, ...]) -> Tensor:
     if sorted(perm) != list(range(x.rank)):
         raise InvalidInputError(f"{list(perm)} is no permutation of {x.rank} axes")
     return _shaped(x, [x.shape[axis] for axis in perm])
 
 
-@_rule("Reshape")
-def _reshape(x: Tensor, shape: Tensor) -> Tensor:
+def reshape(x: Tensor, shape: Tensor) -> Tensor:
     """A 0 in `shape` is a length of zero, as in TFLite."""
     return _shaped(x, symbolic.reshaped(x.shape, symbolic.items_of(shape)))
 
 
-@_rule("Squeeze")
-def _squeeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+def squeeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     for axis in axes:
         _agree(x.shape[axis], 1, f"the length of squeezed axis {axis} and one")
     return _shaped(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
 
 
-@_rule("Unsqueeze")
-def _unsqueeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+def unsqueeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     old = iter(x.shape)
     return _shaped(x, [1 if axis in axes else next(old) for axis in range(x.rank + len(axes))])
 
 
-@_rule("Concat")
-def _concat(*parts: Tensor, axis: int) -> Tensor:
+def concat(*parts: Tensor, axis: int) -> Tensor:
     _same_type(*parts)
     shape = []
     for index, column in enumerate(zip(*(part.shape for part in parts), strict=True)):
+        if index == axis:
+            shape.append(symbolic.total(column, "Add"))
+            continue
         size = next((n for n in column if isinstance(n, int)), column[0])
-        for n in column if index != axis else ():
+        for n in column:
             _agree(size, n, f"its inputs' lengths on axis {index}")
-        shape.append(symbolic.total(column, "Add") if index == axis else size)
+        shape.append(size)
     return _shaped(parts[0], shape)
 
 
-@_rule("Split")
-def _split(x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
+def split(x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
     _agree(x.shape[axis], sum(sizes), "the axis and the sum of its parts")
     return [_changed(x, {axis: size}) for size in sizes]
 
@@ -173,8 +153,7 @@ def _takes_all(n: Dim, start: Dim | None, end: Dim | None, step: int) -> bool:
     return ((start, step) == (0, 1) and (end is n or endless)) or ((start, step) == (-1, -1) and endless)
 
 
-@_rule("Slice")
-def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Tensor:
+def strided_slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Tensor:
     changes: dict[int, Dim] = {}
     for axis, start, end, step in zip(axes, symbolic.items_of(starts), symbolic.items_of(ends), steps, strict=True):
         n = x.shape[axis]
@@ -189,8 +168,7 @@ def _slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], st
     return _changed(x, changes)
 
 
-@_rule("Gather")
-def _gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """Here and in GatherND and ScatterND, no index is negative."""
     n = x.shape[axis]
     if (
@@ -202,40 +180,34 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return _shaped(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@_rule("GatherND")
-def _gather_nd(x: Tensor, indices: Tensor) -> Tensor:
+def gather_nd(x: Tensor, indices: Tensor) -> Tensor:
     return _shaped(x, indices.shape[:-1] + x.shape[symbolic.fixed(indices.shape[-1]) :])
 
 
-@_rule("Tile")
-def _tile(x: Tensor, repeats: Tensor) -> Tensor:
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
     pairs = zip(x.shape, symbolic.items_of(repeats), strict=True)
     return _shaped(x, [symbolic.as_dim(symbolic.combine("Mul", n, count)) for n, count in pairs])
 
 
-@_rule("Expand")
-def expanded(x: Tensor, shape: Tensor) -> Tensor:
+def expand(x: Tensor, shape: Tensor) -> Tensor:
     return _shaped(x, symbolic.broadcast(x.shape, tuple(symbolic.as_dim(n) for n in symbolic.items_of(shape))))
 
 
-@_rule("Pad")
-def _pad(x: Tensor, *_: Tensor, spec: PadSpec) -> Tensor:
+def pad(x: Tensor, *_: Tensor, spec: PadSpec) -> Tensor:
     """Where `spec` has None, the second input holds a pair of amounts for each axis, and the third the fill."""
     spec.output_shape([n if isinstance(n, int) else None for n in x.shape])
     sides = zip(x.shape, spec.before, spec.after)
     return _shaped(x, [symbolic.as_dim(symbolic.combine("Add", n, symbolic.combine("Add", a, b))) for n, a, b in sides])
 
 
-@_rule("MatMul")
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Both inputs have at least two axes."""
     _same_type(a, b)
     _agree(a.shape[-1], b.shape[-2], "the inner dimensions")
     return _shaped(a, (*symbolic.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
-@_rule("Gemm")
-def _gemm(x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+def gemm(x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     """A dense layer over the last axis of `x`. The weights are [outputs, inputs]."""
     _same_type(x, weights)
     outputs, inputs = weights.shape
@@ -255,8 +227,7 @@ def _slid(sizes: Sequence[Dim], window: WindowPadding) -> list[Dim]:
     return [window.output_dim(axis, n) for axis, n in zip(range(window.rank), sizes, strict=True)]
 
 
-@_rule("Conv")
-def _conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, group: int, nhwc: bool = False) -> Tensor:
+def conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, group: int, nhwc: bool = False) -> Tensor:
     """The weights have ONNX's layout, whatever that of `x`."""
     _same_type(x, weights)
     channels, sizes = _parts(x, nhwc)
@@ -266,8 +237,7 @@ def _conv(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, grou
     return _spatial(x, weights.shape[0], _slid(sizes, window), nhwc)
 
 
-@_rule("ConvTranspose")
-def _conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, nhwc: bool = False) -> Tensor:
+def conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPadding, nhwc: bool = False) -> Tensor:
     channels, sizes = _parts(x, nhwc)
     _agree(channels, weights.shape[0], "the channels of its input and weights")
     grown = [symbolic.combine("Mul", n, stride) for n, stride in zip(sizes, window.strides, strict=True)]
@@ -277,15 +247,13 @@ def _conv_transpose(x: Tensor, weights: Tensor, *bias: Tensor, window: WindowPad
     )
 
 
-@_rule("MaxPool", "AveragePool")
-def _pool(x: Tensor, *, window: WindowPadding, nhwc: bool = False) -> Tensor:
+def pool(x: Tensor, *, window: WindowPadding, nhwc: bool = False) -> Tensor:
     """Padding never wins a maximum, nor counts in an average."""
     channels, sizes = _parts(x, nhwc)
     return _spatial(x, channels, _slid(sizes, window), nhwc)
 
 
-@_rule("Resize")
-def _resize(x: Tensor, size: Tensor, *, mode: str, coords: str, nhwc: bool = False) -> Tensor:
+def resize(x: Tensor, size: Tensor, *, mode: str, coords: str, nhwc: bool = False) -> Tensor:
     """TFLite's two-dimensional resize."""
     if x.rank != 4 or size.size != 2:
         raise UnsupportedError("it needs a four-dimensional input and two sizes")
@@ -298,15 +266,13 @@ def _blocks(n: Dim, size: int) -> Dim:
     return symbolic.as_dim(symbolic.combine("Div", n, size))
 
 
-@_rule("DepthToSpace")
-def _depth_to_space(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
+def depth_to_space(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
     channels, sizes = _parts(x, nhwc)
     depth = _blocks(channels, blocksize * abs(blocksize))
     return _spatial(x, depth, [symbolic.total([n, blocksize]) for n in sizes], nhwc)
 
 
-@_rule("SpaceToDepth")
-def _space_to_depth(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, nhwc: bool = False) -> Tensor:
     channels, sizes = _parts(x, nhwc)
     shrunk = [_blocks(n, blocksize) for n in sizes]
     return _spatial(x, symbolic.total([channels, blocksize**2]), shrunk, nhwc)

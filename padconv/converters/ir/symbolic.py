@@ -95,14 +95,19 @@ def is_length(dim: Dim | None) -> bool:
 
 def _numbers(op: str, a: int, b: int) -> int | None:
     if op in ("Div", "FloorDiv", "Mod"):
-        return None if b == 0 else a % b if op == "Mod" else a // b if op == "FloorDiv" or a * b >= 0 else -(-a // b)
+        if b == 0:
+            return None
+        if op == "Mod":
+            return a % b
+        rounds_up = op == "Div" and a * b < 0  # toward zero
+        return -(-a // b) if rounds_up else a // b
     return {"Add": a + b, "Sub": a - b, "Mul": a * b, "Max": max(a, b), "Min": min(a, b), "Equal": a == b}[op]
 
 
 def total(dims: Sequence[Dim], op: str = "Mul") -> Dim:
     """The product, or with "Add" the sum."""
     numbers = [n for n in dims if isinstance(n, int)]
-    result: Dim | None = int(op == "Mul")
+    result: Dim | None = 1 if op == "Mul" else 0
     terms: list[Dim] = [n for n in dims if isinstance(n, SymbolicDim)]
     terms.append(math.prod(numbers) if op == "Mul" else sum(numbers))
     for n in terms:
@@ -120,14 +125,15 @@ def factor_between(before: Dim, after: Dim | None) -> int | None:
 def broadcast(*shapes: Shape) -> Shape:
     if len(shapes) == 2 and (shapes[0] == shapes[1] or not shapes[1]):
         return shapes[0]
-    rank, result = max(map(len, shapes)), []
+    rank = max(map(len, shapes))
+    result: list[Dim] = []
     for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
         sizes = [n for n in dict.fromkeys(column) if n != 1]
         numbers = [n for n in sizes if isinstance(n, int)]
         if len(numbers) > 1:
             raise InvalidInputError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
-        size = numbers[0] if numbers else sizes[0] if sizes else 1
-        for other in () if numbers else sizes[1:]:
+        size, *others = numbers or sizes or [1]
+        for other in others:
             size = as_dim(combine("Max", size, other))
         result.append(size)
     return tuple(result)

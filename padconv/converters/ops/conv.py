@@ -9,10 +9,10 @@ from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.forms import check_unroll_limit
-from padconv.converters.ops.common.windows import spatial_sizes, window_pairs
+from padconv.converters.ops.common.windows import window_pairs
 from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Dim, Tensor, name_set
@@ -98,7 +98,7 @@ def conv_to_tflite(
     group: int,
     nhwc: bool,
 ) -> Tensor | list[Tensor]:
-    padding = window.tflite_padding(spatial_sizes(x, nhwc))
+    padding = window.tflite_padding(layout.spatial_sizes(x, nhwc))
     if padding is None:
         x, window, padding = b.pad_axes(x, window_pairs(b, x, window, nhwc)), window.with_pads(), "VALID"
     filters, depth = symbolic.fixed_shape(weights.shape[:2])

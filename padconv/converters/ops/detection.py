@@ -9,7 +9,7 @@ import numpy as np
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx, from_tflite
@@ -17,6 +17,10 @@ from padconv.formats.tflite.schema import custom_options
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
+
+# Each format's own suppression, which only a graph for that format holds.
+op_defs.define("NonMaxSuppression", None)
+op_defs.define("NON_MAX_SUPPRESSION_V4", None)
 
 
 def _selected(b: Builder, boxes: Tensor, scores: Tensor, most: Length, overlap: Tensor, floor: Tensor) -> Tensor:

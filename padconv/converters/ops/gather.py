@@ -5,12 +5,14 @@ from __future__ import annotations
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, product
 from padconv.converters.ops.common.forms import from_start, linear_indices, one_hot, requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, SymbolicDim, Tensor
+
+op_defs.define("Unique", None, sorted=int)
 
 from_tflite("GATHER_ND")(lambda b, x, indices: b.op("GatherND", x, b.cast(indices, INT64)))
 from_tflite("EMBEDDING_LOOKUP")(lambda b, indices, table: b.gather(table, indices))

@@ -12,12 +12,11 @@ from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ops.common.forms import per_tensor_quantized, requantize_to_output
 from padconv.converters.ops.common.windows import (
     padded_pool,
     pool_by_slices,
-    spatial_sizes,
     window_pairs,
 )
 from padconv.converters.ops.conv import (
@@ -97,7 +96,7 @@ def _native(window: WindowPadding) -> bool:
 
 @to_tflite("MaxPool", "AveragePool")
 def pool_to_tflite(b: TFLiteBackend, x: Tensor, *, window: WindowPadding, nhwc: bool) -> Tensor | list[Tensor]:
-    op, padding = b.current.op, window.tflite_padding(spatial_sizes(x, nhwc))
+    op, padding = b.current.op, window.tflite_padding(layout.spatial_sizes(x, nhwc))
     if padding is None or (padding == "SAME" and not _native(window)):
         return padded_pool(b, op, x, window, nhwc, b.out.quant)
     if not _native(window):
@@ -115,7 +114,7 @@ def pool_to_tflite(b: TFLiteBackend, x: Tensor, *, window: WindowPadding, nhwc: 
 
 def _integer_average(node: Node) -> bool:
     x, window = node.inputs[0], node.attrs["window"]
-    padding = window.tflite_padding(spatial_sizes(x, True))
+    padding = window.tflite_padding(layout.spatial_sizes(x, True))
     rescales = padding == "VALID" and isinstance(x.shape[-1], int)
     return (
         per_tensor_quantized(node)

@@ -116,7 +116,7 @@ def quantize(
     if not block_size and (quant := _quant(x, dtype, scale, zero, axis)):
         return b.op("Raw", b.requantize(x, quant), quant=quant)
     if x.data is None:
-        b.context.note("activations whose quantisation TFLite lacks are rounded and computed in float")
+        b.context.note("activations whose quantisation TFLite lacks are rounded in float, and computed so")
     steps = b.op("Round", b.div(x, spread(b, scale, x, axis, block_size)))
     low, high = _NIBBLES.get(dtype.name) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return b.cast(b.clip(b.add(steps, spread(b, zero, x, axis, block_size)), low, high), dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_tflite
@@ -19,6 +19,10 @@ from padconv.schemas.quantization import Quantization
 
 _TANH = 4
 Operands = Sequence[Tensor | None]
+
+
+op_defs.define("LSTM", None, hidden_size=int, direction=str)
+op_defs.define("RNN", None, hidden_size=int, direction=str, activations=list)
 
 
 def _required(weights: Tensor | None) -> Tensor:

@@ -13,7 +13,7 @@ from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.common.forms import on_bytes, per_tensor_quantized, requantize_to_output
 from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
@@ -239,8 +239,8 @@ def _as_image(
     if x.rank == 3:
         return b.squeeze(b.op("Resize", b.unsqueeze(x, 2), b.vector([1, changed[2].size]), mode=mode, coords=rule), 2)
     size = b.vector([changed[a].size if a in changed else b.dim(x, a) for a in (first, first + 1)])
-    order = op_defs.channels_first(4) if first == 1 else (0, 1, 2, 3)
-    return b.transpose(b.op("Resize", b.transpose(x, order), size, mode=mode, coords=rule), op_defs.inverse(order))
+    order = layout.channels_first(4) if first == 1 else (0, 1, 2, 3)
+    return b.transpose(b.op("Resize", b.transpose(x, order), size, mode=mode, coords=rule), layout.inverse(order))
 
 
 @to_tflite("Resize")

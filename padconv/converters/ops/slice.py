@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
@@ -133,7 +133,7 @@ def reverse_sequence_from_tflite(
 ) -> Tensor:
     order = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
     y = b.op("ReverseSequence", b.transpose(x, order), b.cast(lengths, INT64), time_axis=0, batch_axis=1)
-    return b.transpose(y, op_defs.inverse(order))
+    return b.transpose(y, layout.inverse(order))
 
 
 from_onnx("ReverseSequence")(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padconv.converters.ir import op_defs
+from padconv.converters.ir import layout, op_defs
 from padconv.converters.passes.rewriter import Rewriter, Rule
 from padconv.schemas.graph import Node, Tensor
 
@@ -11,8 +11,8 @@ def _spatial(b: Rewriter, node: Node) -> Tensor | None:
     if node.attrs.get("nhwc"):
         return None
     x = node.inputs[0]
-    [y] = b.copy(node, b.transpose(x, op_defs.channels_last(x.rank)), nhwc=True, out_quant=node.output.quant)
-    return b.transpose(y, op_defs.channels_first(x.rank))
+    [y] = b.copy(node, b.transpose(x, layout.channels_last(x.rank)), nhwc=True, out_quant=node.output.quant)
+    return b.transpose(y, layout.channels_first(x.rank))
 
 
 def _softmax(b: Rewriter, node: Node) -> Tensor | None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
-from padconv.converters.ir import op_defs
+from padconv.converters.ir import layout, op_defs
 from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.layout import Perm
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Graph, Node, Tensor, name_set
 from padconv.schemas.interface import listed
 
-Perm = tuple[int, ...]
 _PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | name_set("Concat Split Slice Pad Tile Softmax LogSoftmax")
 
 
@@ -20,15 +20,17 @@ def _channel_axes(graph: Graph) -> dict[Tensor, int]:
     links: dict[Tensor, list[tuple[Tensor, Perm]]] = {}
     found: dict[Tensor, int] = {}
     for node in graph.nodes:
-        ours, theirs = ([t for t in side if t.rank == 4 and t.data is None] for side in (node.inputs, node.outputs))
+        inputs, outputs = (
+            [t for t in tensors if t.rank == 4 and t.data is None] for tensors in (node.inputs, node.outputs)
+        )
         if node.op in op_defs.SPATIAL:
-            found |= dict.fromkeys(ours[:1] + theirs, 1)
-        elif node.op in _PASSING or node.op == "Transpose" or (node.op == "Reshape" and ours and theirs):
-            for x, y in itertools.product(ours, theirs):
+            found |= dict.fromkeys(inputs[:1] + outputs, 1)
+        elif node.op in _PASSING or node.op == "Transpose" or (node.op == "Reshape" and inputs and outputs):
+            for x, y in itertools.product(inputs, outputs):
                 perm = _perm(node, x, y)
                 if perm is not None:
                     links.setdefault(y, []).append((x, perm))
-                    links.setdefault(x, []).append((y, op_defs.inverse(perm)))
+                    links.setdefault(x, []).append((y, layout.inverse(perm)))
     pending = list(found)
     for tensor in pending:
         for other, perm in links.get(tensor, ()):
@@ -42,7 +44,7 @@ def _perm(node: Node, x: Tensor, y: Tensor) -> Perm | None:
     if node.op != "Reshape":
         return node.attrs.get("perm", (0, 1, 2, 3))  # type: ignore[no-any-return]
     # With one channel, exporters write the change of layout as a reshape.
-    options = (op_defs.channels_first(4), op_defs.channels_last(4))
+    options = (layout.channels_first(4), layout.channels_last(4))
     return next((p for p in options if y.shape[1:] == tuple(x.shape[a] for a in p[1:]) and 1 in x.shape[1:]), None)
 
 
@@ -50,18 +52,18 @@ def move_layout(
     graph: Graph, names: Sequence[str], wanted: Mapping[str, str], native: int, context: Context
 ) -> dict[str, Perm]:
     """Returns, for each input or output that moved, the transpose that turns its old form into its new one."""
-    ends = [(t.name, t) for t in graph.inputs] + list(zip(names, graph.outputs))
-    for name, layout in wanted.items():
-        if layout not in ("nchw", "nhwc"):
-            raise InvalidInputError(f"layout '{layout}' is neither nchw nor nhwc")
-        if name and not any(name == own and t.rank == 4 for own, t in ends):
-            images = listed(own for own, t in ends if t.rank == 4)
+    ports = [(t.name, t) for t in graph.inputs] + list(zip(names, graph.outputs))
+    for name, asked in wanted.items():
+        if asked not in ("nchw", "nhwc"):
+            raise InvalidInputError(f"layout '{asked}' is neither nchw nor nhwc")
+        if name and not any(name == own and t.rank == 4 for own, t in ports):
+            images = listed(own for own, t in ports if t.rank == 4)
             raise InvalidInputError(f"'{name}' is no four-dimensional input or output; those are {images}")
     channels, moved = _channel_axes(graph), {}
-    for name, tensor in ends:
-        now, layout = channels.get(tensor, native if name in wanted else None), wanted.get(name, wanted.get("", ""))
-        if (now, layout) in ((1, "nhwc"), (3, "nchw")):
-            moved[name] = op_defs.channels_last(4) if now == 1 else op_defs.channels_first(4)
+    for name, tensor in ports:
+        now, asked = channels.get(tensor, native if name in wanted else None), wanted.get(name, wanted.get("", ""))
+        if (now, asked) in ((1, "nhwc"), (3, "nchw")):
+            moved[name] = layout.channels_last(4) if now == 1 else layout.channels_first(4)
     if not moved:
         context.note("--layout changed nothing: no image input or output has the other layout")
     front, back = Builder(context), Builder(context)
@@ -70,7 +72,7 @@ def move_layout(
             shape = tuple(old.shape[axis] for axis in perm)
             graph.inputs[index] = new = Tensor(old.dtype, shape, old.name, quant=old.quant)
             old.name = ""
-            front.typed("Transpose", [new], [old], perm=op_defs.inverse(perm))
+            front.typed("Transpose", [new], [old], perm=layout.inverse(perm))
     graph.outputs = [back.transpose(t, moved.get(name, range(t.rank))) for name, t in zip(names, graph.outputs)]
     graph.nodes = front.nodes + graph.nodes + back.nodes
     return moved

@@ -1,4 +1,4 @@
-"""Push transposes down the graph until they meet and cancel. Handlers know nothing else about layout.
+"""Push transposes down the graph until they meet and cancel.
 
 A node whose input is Transpose(u) is rebuilt on u, and its result transposed instead, where that costs no more.
 """
@@ -9,12 +9,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, op_defs, symbolic
 from padconv.converters.ir.builder import Context
+from padconv.converters.ir.layout import Perm
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY
 from padconv.converters.passes.simplify import moves_no_data
-from padconv.converters.passes.transposed_reshape import Perm, reshape_order
+from padconv.converters.passes.transposed_reshape import reshape_order
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor, name_set
 from padconv.schemas.pad import permuted
 
@@ -61,14 +62,14 @@ def _plan(node: Node, perm: Perm) -> tuple[dict[str, Any], Perm] | None:
     if op == "Slice":
         return {"axes": tuple(perm[axis] for axis in attrs["axes"])}, perm
     if op == "Pad":
-        return {"spec": permuted(attrs["spec"], op_defs.inverse(perm))}, perm
+        return {"spec": permuted(attrs["spec"], layout.inverse(perm))}, perm
     if op in op_defs.REDUCTIONS or op == "Squeeze":
         after = perm if attrs.get("keepdims") else _without(perm, attrs["axes"])
         return {"axes": tuple(sorted(perm[axis] for axis in attrs["axes"]))}, after
     if op not in ("Reshape", "Unsqueeze"):
         return None
     if (order := reshape_order(node.inputs[0].shape, node.output.shape, perm, attrs.get("axes", ()))) is not None:
-        after = op_defs.inverse(order)
+        after = layout.inverse(order)
         return ({"axes": tuple(sorted(after[axis] for axis in attrs["axes"]))} if op == "Unsqueeze" else {}), after
     return None
 
@@ -93,7 +94,7 @@ class _Sinker:
 
     def _change(self, b: Rewriter, node: Node, perm: Perm, after: Perm) -> float:
         """What sinking adds to the cost of all transposes."""
-        change, undo = 0.0, op_defs.inverse(perm)
+        change, undo = 0.0, layout.inverse(perm)
         for x in dict.fromkeys(node.inputs[i] for i in _operands(node)):
             behind = _behind(x)
             if behind is not None:
@@ -103,7 +104,7 @@ class _Sinker:
             elif x.data is None and x.size != 1 and (x, undo) not in self.transposed:
                 change += _cost(Tensor(x.stored, (1,) * (len(perm) - x.rank) + x.shape), undo)
         for y in node.outputs:
-            cost = _cost(Tensor(y.stored, tuple(y.shape[axis] for axis in op_defs.inverse(after))), after)
+            cost = _cost(Tensor(y.stored, tuple(y.shape[axis] for axis in layout.inverse(after))), after)
             change += -cost if y in self.meets else cost
         return change
 
@@ -120,16 +121,16 @@ class _Sinker:
         if min(changes) > 0:
             return None
         perm, (attrs, after) = plans[changes.index(min(changes))]
-        undo, inputs = op_defs.inverse(perm), list(node.inputs)
+        undo, inputs = layout.inverse(perm), list(node.inputs)
         for i in positions:
             inputs[i] = self._undone(b, inputs[i], undo)
         if node.op == "Tile" or (node.op == "Pad" and node.input(1) is not ABSENT):
             inputs[1] = b.gather(inputs[1], undo)
         if node.op == "Reshape":
-            inputs[1] = b.gather(inputs[1], op_defs.inverse(after))
+            inputs[1] = b.gather(inputs[1], layout.inverse(after))
         results = b.copy(node, *inputs, **attrs)
         for result, old in zip(results, node.outputs):
-            result.quant, result.shape = old.quant, tuple(old.shape[axis] for axis in op_defs.inverse(after))
+            result.quant, result.shape = old.quant, tuple(old.shape[axis] for axis in layout.inverse(after))
         return [b.transpose(result, after) for result in results]
 
     def _undone(self, b: Rewriter, x: Tensor, undo: Perm) -> Tensor:
@@ -158,7 +159,7 @@ def _up_through_reshape(b: Rewriter, node: Node) -> Tensor | None:
     first, behind = reshape.inputs[0], _behind(reshape.inputs[0])
     if behind is None or b.uses[first] != 1 or b.uses[middle] != 1:
         return None
-    order = reshape_order(middle.shape, first.shape, op_defs.inverse(node.attrs["perm"]))
+    order = reshape_order(middle.shape, first.shape, layout.inverse(node.attrs["perm"]))
     return b.reshape(b.transpose(behind[0], [behind[1][axis] for axis in order]), target) if order else None
 
 
@@ -180,7 +181,7 @@ def _into_dense_layer(b: Rewriter, node: Node) -> Tensor | None:
     if weights.quant is not None and weights.quant.axis == 1:  # its scales would not survive the reshapes
         return None
     filters = b.reshape(weights, symbolic.fixed_shape((weights.shape[0], *image.shape[1:])))
-    filters = b.transpose(filters, op_defs.inverse(behind[1]))
+    filters = b.transpose(filters, layout.inverse(behind[1]))
     rows, matrix = b.reshape(behind[0], [-1, b.dim(weights, 1)]), b.reshape(filters, b.sizes(weights))
     return b.copy(node, rows, matrix, out_quant=node.output.quant)[0]
 

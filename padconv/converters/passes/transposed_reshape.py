@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, symbolic
+from padconv.converters.ir.layout import Perm
 from padconv.schemas.graph import Dim, Shape
 
-Perm = tuple[int, ...]
 Group = tuple[list[int], list[int]]  # axes before a reshape, and the axes that hold the same elements after it
 
 
@@ -44,9 +44,9 @@ def reshape_order(before: Shape, after: Shape, perm: Perm, inserted: Sequence[in
         return None
     if inserted:
         kept = [axis for axis in range(len(after)) if axis not in inserted]
-        order = [kept[axis] for axis in op_defs.inverse(perm)]
+        order = [kept[axis] for axis in layout.inverse(perm)]
     else:
-        stored = [axis for axis in op_defs.inverse(perm) if before[axis] != 1]
+        stored = [axis for axis in layout.inverse(perm) if before[axis] != 1]
         groups = _groups(before, after)
         if not all(ours for ours, _ in groups):
             return None

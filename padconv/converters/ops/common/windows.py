@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import functools
 
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.forms import check_unroll_limit, lowest
 from padconv.schemas import limits
-from padconv.schemas.graph import Dim, Tensor
+from padconv.schemas.graph import Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding, at_least
 
 
-def spatial_sizes(x: Tensor, nhwc: bool) -> list[Dim]:
-    return [x.shape[axis] for axis in op_defs.spatial_axes(x, nhwc)]
-
-
 def window_pairs(b: Builder, x: Tensor, window: WindowPadding, nhwc: bool) -> dict[int, tuple[Length, Length]]:
     """What each spatial axis needs around it, so that an unpadded window gives the same result."""
-    axes, fixed = op_defs.spatial_axes(x, nhwc), window.resolved(spatial_sizes(x, nhwc))
+    axes, fixed = layout.spatial_axes(x, nhwc), window.resolved(layout.spatial_sizes(x, nhwc))
     if fixed is not None:
         return dict(zip(axes, fixed.pads))
     pairs = {}
@@ -32,13 +28,13 @@ def window_pairs(b: Builder, x: Tensor, window: WindowPadding, nhwc: bool) -> di
 
 def ones_around(b: Builder, x: Tensor, nhwc: bool) -> Tensor:
     """Ones with the spatial size of `x`, in a single channel."""
-    axes = op_defs.spatial_axes(x, nhwc)
+    axes = layout.spatial_axes(x, nhwc)
     return b.full([b.dim(x, axis) if axis in axes else 1 for axis in range(x.rank)], 1, x.dtype)
 
 
 def pool_by_slices(b: Builder, op: str, x: Tensor, window: WindowPadding, nhwc: bool) -> Tensor:
     """An unpadded pool of any rank and dilation, one axis at a time. It folds where `x` is constant."""
-    for index, axis in enumerate(op_defs.spatial_axes(x, nhwc)):
+    for index, axis in enumerate(layout.spatial_axes(x, nhwc)):
         reach, kernel = (
             window.extent(index) - 1,
             check_unroll_limit(window.kernel[index], "cells on one axis of its window"),
