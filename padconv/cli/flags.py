@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from padconv.cli.terminal import debug_log
 from padconv.schemas.options import VerifyOptions
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -36,6 +37,8 @@ def together(*flags: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
 
 def _set_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
     context.ensure_object(Settings).debug |= value
+    if value:
+        context.with_resource(debug_log())
 
 
 def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
@@ -52,7 +55,12 @@ def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict
 
 
 debug_flag = click.option(
-    "--debug", is_flag=True, expose_value=False, is_eager=True, callback=_set_debug, help="Show a traceback on errors."
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_set_debug,
+    help="Print the graph after each pass, and a traceback on errors.",
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 member_flag = click.option("--member", metavar="NAME", help="The model to take from a bundle.")

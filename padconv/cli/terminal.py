@@ -63,3 +63,23 @@ def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
     finally:
         if shown:
             click.echo("\r\x1b[K", nl=False, err=True)
+
+
+@contextmanager
+def debug_log() -> Iterator[None]:
+    """Show padconv's own log on standard error."""
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage(), err=True)
+
+    log, handler = logging.getLogger("padconv"), Handler()
+    level = log.level
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

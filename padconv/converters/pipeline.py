@@ -11,17 +11,16 @@ import numpy as np
 from padconv.converters import ops  # noqa: F401 (importing it fills the operator tables)
 from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, ir_to_onnx, needed_opset
 from padconv.converters.backends.tflite import float_operators, ir_to_tflite
-from padconv.converters.backends.tflite_aliasing import protect_shared_memory
 from padconv.converters.frontends.onnx import onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import schedule
-from padconv.converters.passes.deduplicate import deduplicate
 from padconv.converters.passes.dequantize import dequantize
-from padconv.converters.passes.fuse_activations import fuse_activations
 from padconv.converters.passes.io_layout import move_layout
+from padconv.converters.passes.manager import Pass, checkpoint, run_passes
 from padconv.converters.passes.rewriter import prune
+from padconv.converters.targets.choice import profile_for
 from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
@@ -99,7 +98,8 @@ def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[
             raise UnsupportedError(
                 f"output '{name}' is not a tensor of real numbers; end the model earlier with --outputs"
             )
-    schedule.absorb(graph, context)
+    checkpoint("the frontend", graph)
+    run_passes(graph, context, schedule.ABSORB)
     channel_axis = 3 if source.format == "tflite" else 1
     moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
     model = (_to_onnx if source.format == "tflite" else _to_tflite)(graph, options, context)
@@ -110,22 +110,26 @@ def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[
 
 
 def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
+    profile = profile_for("onnx")
     if options.dequantize:
-        dequantize(graph, context)
+        run_passes(graph, context, [Pass("dequantise", dequantize)])
         context.half_weights = False
-    schedule.for_onnx(graph, context, options.opset or DEFAULT_OPSET)
+    tuned = schedule.for_onnx(profile.tuning, options.opset or DEFAULT_OPSET)
+    run_passes(graph, context, [*schedule.TIDY, *tuned, *profile.legalization])
     opset = options.opset or needed_opset(graph)
-    return Model("onnx", ir_to_onnx(graph, context, opset, options.qdq_type), opsets={"": opset})
+    result = ir_to_onnx(graph, context, profile, opset, options.qdq_type)
+    checkpoint("the ONNX backend", result, ir=False)
+    run_passes(result, context, profile.workarounds, ir=False)
+    return Model("onnx", result, opsets={"": opset})
 
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
-    schedule.for_tflite(graph, context)
-    result = ir_to_tflite(graph, context, options.fp16)
-    prune(result)
-    fuse_activations(result)
-    deduplicate(result, kept=result.outputs)
+    profile = profile_for("tflite")
+    run_passes(graph, context, [*schedule.TIDY, *schedule.for_tflite(profile.tuning), *profile.legalization])
+    result = ir_to_tflite(graph, context, profile, options.fp16)
+    run_passes(result, context, schedule.AFTER_TFLITE_BACKEND, ir=False)
     context.float_operators.update(float_operators(result))
-    protect_shared_memory(result)
+    run_passes(result, context, profile.workarounds, ir=False)
     return Model("tflite", result)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import Tensor
 
 Handler: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 _Entry = TypeVar("_Entry", bound=Callable[..., Any])
@@ -30,9 +30,6 @@ from_tflite = Table()  # TFLite operator to IR operators
 from_onnx = Table()  # ONNX operator, at any opset, to IR operators
 to_tflite = Table()  # IR operator to TFLite operators, or to other IR operators
 to_onnx = Table()  # IR operator to ONNX operators; one with no entry is written as it is
-
-# For each IR operator with an integer TFLite kernel: whether a node with quantised tensors can use it.
-INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {}
 
 
 @cache

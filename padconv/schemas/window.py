@@ -71,6 +71,11 @@ class WindowPadding:
     def padded(self) -> bool:
         return self.rule != "explicit" or self.ceil or any(a or b for a, b in self.pads)
 
+    @property
+    def is_plain_2d(self) -> bool:
+        """Whether TFLite's pools can have this window."""
+        return self.rank == 2 and max(self.dilations) == 1
+
     def extent(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
 

@@ -11,6 +11,7 @@ from padconv.converters import registry
 from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context, Value
+from padconv.converters.targets.profile import Profile
 from padconv.schemas.errors import Blocker, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, DType, Graph, Node, Tensor, name_set
 from padconv.schemas.quantization import Quantization
@@ -29,10 +30,10 @@ class Backend(Builder):
     """A builder that writes a format's own operators, through the handlers of `table`."""
 
     table: ClassVar[registry.Table]
-    runtime: ClassVar[str]
 
-    def __init__(self, context: Context, byte: DType, rounding: bool = False) -> None:
+    def __init__(self, context: Context, profile: Profile, byte: DType, rounding: bool = False) -> None:
         super().__init__(context)
+        self.profile, self.ranks = profile, profile.ranks
         self.byte = byte
         self.half = context.half_weights or rounding  # store as float16 the weights that lose nothing by it
         self.rounding = rounding  # and the others too, where float16 has the range
@@ -44,7 +45,7 @@ class Backend(Builder):
 
     def kernel_types(self, node: Node) -> frozenset[str] | None:
         """The types of data that the runtime runs this operator on; None for any."""
-        raise NotImplementedError
+        return self.profile.kernel_types.get(node.op)
 
     def runs_quantised(self, node: Node) -> bool:
         raise NotImplementedError
@@ -162,9 +163,9 @@ class Backend(Builder):
     def _in_wider_type(self, node: Node, dtype: DType, types: frozenset[str]) -> list[Tensor]:
         wide = next((t for t in _WIDER.get(dtype.name, ()) if t.name in types), None)
         if wide is None:
-            raise UnsupportedError(f"{self.runtime} has no kernel for it on {dtype}")
+            raise UnsupportedError(f"{self.profile.engine} has no kernel for it on {dtype}")
         if dtype == np.float64:
-            self.context.note(f"float64 arithmetic that {self.runtime} lacks runs in float32")
+            self.context.note(f"float64 arithmetic that {self.profile.engine} lacks runs in float32")
         positions = op_defs.data_positions(node)
         inputs = [self.cast(t, wide) if i in positions else t for i, t in enumerate(node.inputs)]
         keeps_type = node.op not in op_defs.COMPARISONS and node.op not in ("ArgMax", "ArgMin", "NonZero", "Cast")

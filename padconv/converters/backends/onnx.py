@@ -11,43 +11,24 @@ from padconv.converters import registry
 from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
+from padconv.converters.targets.profile import Profile
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor, name_set
+from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 OLDEST_OPSET, DEFAULT_OPSET = 13, 18
-_FLOATS = name_set("float32 float64")
-_NUMBERS = _FLOATS | {"int32", "int64"}
-_BYTES = _NUMBERS | {"int8", "uint8"}
-# What ONNX Runtime runs each IR operator on, at every opset from 13.
-KERNEL_TYPES: dict[str, frozenset[str]] = {
-    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL | {"PRelu", "Atan2"}, name_set("float32")),
-    **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "Floor", "Round", "Sqrt", "Exp", "Log"], _FLOATS),
-    **dict.fromkeys(op_defs.BINARY - name_set("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
-    **dict.fromkeys(op_defs.REDUCTIONS | name_set("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS),
-    **dict.fromkeys(["Equal", "NotEqual"], _NUMBERS | {"bool"}),
-    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _FLOATS | {"int8", "uint8"}),
-    "NonZero": name_set("bool float32 int32 int64"),
-    "Where": _NUMBERS | {"uint8"},
-    "Pad": _BYTES | name_set("float16 bool uint32 uint64"),
-    "Tile": _BYTES | name_set("bool int16 uint16 uint32 uint64"),
-}
 
 
 class OnnxBackend(Backend):
     table = registry.to_onnx
-    runtime = "ONNX Runtime"
 
-    def __init__(self, context: Context, opset: int, qdq_type: str) -> None:
-        super().__init__(context, np.dtype(qdq_type))
+    def __init__(self, context: Context, profile: Profile, opset: int, qdq_type: str) -> None:
+        super().__init__(context, profile, np.dtype(qdq_type))
         self.opset = opset
 
     def need(self, opset: int, what: str) -> None:
         if self.opset < opset:
             raise UnsupportedError(f"{what} needs opset {opset}; leave out --opset, or raise it")
-
-    def kernel_types(self, node: Node) -> frozenset[str] | None:
-        return KERNEL_TYPES.get(node.op)
 
     def runs_quantised(self, node: Node) -> bool:
         """ONNX Runtime finds integer kernels by itself, except for these two, which their handlers see to."""
@@ -123,8 +104,8 @@ def needed_opset(graph: Graph) -> int:
     return opset
 
 
-def ir_to_onnx(graph: Graph, context: Context, opset: int, qdq_type: str) -> Graph:
-    backend = OnnxBackend(context, opset, qdq_type)
+def ir_to_onnx(graph: Graph, context: Context, profile: Profile, opset: int, qdq_type: str) -> Graph:
+    backend = OnnxBackend(context, profile, opset, qdq_type)
     result = backend.main(graph)
     result.outputs = backend.own_outputs(result.outputs)
     return result

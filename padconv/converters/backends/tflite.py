@@ -14,26 +14,9 @@ from padconv.converters.backends.base import Backend
 from padconv.converters.backends.tflite_weights import takes_four_bits
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context, Length
+from padconv.converters.targets.profile import Profile
 from padconv.schemas.graph import FLOAT, INT32, INT64, Graph, Node, Tensor, name_set
 
-_NUMBERS = name_set("float32 int32 int64")
-_BYTES = _NUMBERS | {"int8", "uint8"}
-_COPIED = _BYTES | {"int16", "bool", "float16"}
-# What LiteRT runs each IR operator on. Any other type is widened; an operator that is not listed takes all.
-KERNEL_TYPES: dict[str, frozenset[str]] = {
-    **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, name_set("float32")),
-    **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], name_set("float32")),
-    **dict.fromkeys(op_defs.COMPARISONS | op_defs.REDUCTIONS, _NUMBERS),
-    **dict.fromkeys(name_set("Add Sub Mul Div FloorDiv Mod Max Min Abs Neg Sign CumSum Range MatMul"), _NUMBERS),
-    **dict.fromkeys(["ArgMax", "ArgMin", "TopK", "ScatterND", "ReverseSequence"], _NUMBERS),
-    **dict.fromkeys(["Equal", "NotEqual", "NonZero"], _NUMBERS | {"bool"}),
-    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
-    **dict.fromkeys(["Concat", "Gather", "GatherND", "Pad", "Slice"], _COPIED),
-    **dict.fromkeys(["BitwiseXor", "RightShift"], name_set("int8 uint8 int16 uint16 int32 uint32")),
-    "Split": _BYTES | {"int16"},
-    "Pow": name_set("float32 int32"),
-    "Cast": _COPIED | {"float64", "uint16", "uint32", "bfloat16"},
-}
 # On sizes and indices, these stay in int32, which is what TFLite's operators take.
 _NARROWS = op_defs.MOVES - {"Pad"} | op_defs.COMPARISONS | name_set("Add Sub Div FloorDiv Mod Max Min Range Where Cast")
 _SMALL = 2**24
@@ -41,10 +24,9 @@ _SMALL = 2**24
 
 class TFLiteBackend(Backend):
     table = registry.to_tflite
-    runtime = "TFLite"
 
-    def __init__(self, context: Context, unsigned: bool, fp16: bool) -> None:
-        super().__init__(context, np.dtype(np.uint8 if unsigned else np.int8), rounding=fp16)
+    def __init__(self, context: Context, profile: Profile, unsigned: bool, fp16: bool) -> None:
+        super().__init__(context, profile, np.dtype(np.uint8 if unsigned else np.int8), rounding=fp16)
         self.narrow: dict[Tensor, Tensor] = {}  # the int32 form of an int64 size or index
 
     def nested(self) -> Self:
@@ -55,13 +37,14 @@ class TFLiteBackend(Backend):
 
     def kernel_types(self, node: Node) -> frozenset[str] | None:
         mirrors = node.op == "Pad" and node.attrs["spec"].mode != "constant"  # MIRROR_PAD takes every type
-        return None if mirrors else KERNEL_TYPES.get(node.op)
+        return None if mirrors else super().kernel_types(node)
 
     def runs_quantised(self, node: Node) -> bool:
         types = self.kernel_types(node) if node.op in op_defs.MOVES else None
         if types is not None and node.output.stored.name not in types:
             return False
-        return node.op in registry.INTEGER_KERNELS and registry.INTEGER_KERNELS[node.op](node)
+        takes = self.profile.integer_kernels.get(node.op)
+        return takes is not None and takes(node)
 
     def in_float(self, node: Node) -> list[Tensor]:
         """Some kernels exist for one signedness only, and changing it loses nothing."""
@@ -174,8 +157,8 @@ def float_operators(graph: Graph) -> Counter[str]:
     return found
 
 
-def ir_to_tflite(graph: Graph, context: Context, fp16: bool) -> Graph:
-    backend = TFLiteBackend(context, _needs_unsigned(graph), fp16)
+def ir_to_tflite(graph: Graph, context: Context, profile: Profile, fp16: bool) -> Graph:
+    backend = TFLiteBackend(context, profile, _needs_unsigned(graph), fp16)
     result = backend.main(graph)
     result.outputs = backend.own_outputs(result.outputs)
     return result

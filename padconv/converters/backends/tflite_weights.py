@@ -8,31 +8,8 @@ import numpy as np
 
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, Dim, Node, Tensor
+from padconv.schemas.graph import FLOAT, INT32, INT64, Dim, Node, Tensor
 from padconv.schemas.quantization import Quantization
-
-_LARGEST_RESCALE = 255  # from 256, XNNPACK fails to prepare the model
-
-
-def has_integer_kernel(node: Node, channel_axis: int = 0) -> bool:
-    x, weights, bias, y = node.inputs[0], node.inputs[1], node.input(2), node.output
-    if not (x.quant and weights.quant and y.quant) or x.quant.dtype != y.quant.dtype or x.quant.axis is not None:
-        return False
-    if weights.data is None or weights.quant.dtype.itemsize != 1 or weights.quant.axis not in (None, channel_axis):
-        return False
-    if x.quant.step * weights.quant.step >= _LARGEST_RESCALE * y.quant.step:
-        return False
-    if x.stored == np.uint8:
-        suits = weights.quant.axis is None and not weights.quant.packed
-    else:
-        suits = weights.quant.symmetric and (x.stored == np.int8 or (x.quant.symmetric and y.quant.symmetric))
-    if not suits or bias is ABSENT:
-        return suits
-    if bias.data is None:
-        return False
-    # The bias has to survive at the scale of the products: it may overflow there, or be rounded too coarsely.
-    quant = bias_quant(x, weights)
-    return bool((np.abs(quant.real(quant.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
 
 
 def takes_four_bits(node: Node) -> bool:

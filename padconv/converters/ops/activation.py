@@ -14,19 +14,15 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, product
 from padconv.converters.ops.common.forms import (
     merge_axes,
-    on_bytes,
-    on_int8,
     one_hot,
-    per_tensor_quantized,
     plain,
     requantize_to_output,
 )
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.graph import FLOAT, Tensor
 from padconv.schemas.quantization import Quantization
 
 _NAMES = {"Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH", "Elu": "ELU"}
-_SOFTMAX_RANK = 6  # above it, XNNPACK accepts the operator and then fails
 RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 from_tflite.update({name: plain(op) for op, name in _NAMES.items()})
@@ -141,13 +137,11 @@ to_tflite("Tanh")(lambda b, x: _with_kernel_quant(b, "TANH", x, 7, 0))
 to_tflite("LogSoftmax")(lambda b, x, axis: b.emit("LOG_SOFTMAX", x))
 to_tflite("LeakyRelu")(lambda b, x, alpha: b.emit("LEAKY_RELU", x, alpha=alpha))
 to_tflite("Gelu")(lambda b, x, approximate: b.emit("GELU", x, approximate=approximate))
-INTEGER_KERNELS.update(dict.fromkeys(["Tanh", "Softmax", "HardSwish", "Gelu"], on_bytes), Elu=on_int8)
-INTEGER_KERNELS.update(dict.fromkeys(["Sigmoid", "LeakyRelu", "Clip"], per_tensor_quantized))
 
 
 @to_tflite("Softmax")
 def softmax_to_tflite(b: TFLiteBackend, x: Tensor, *, axis: int) -> Tensor | list[Tensor]:
-    if x.rank <= _SOFTMAX_RANK:
+    if x.rank <= b.ranks.softmax:
         return _with_kernel_quant(b, "SOFTMAX", x, 8, -128, beta=1.0)
     return b.reshape(
         b.op("Softmax", merge_axes(b, x, [range(axis), [axis]]), axis=1, out_quant=b.out.quant), b.sizes(x)

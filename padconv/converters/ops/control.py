@@ -17,8 +17,6 @@ from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tfli
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, Dim, Graph, SymbolicDim, Tensor
 
-_UPDATE_RANK = 8  # DYNAMIC_UPDATE_SLICE's limit
-
 
 @from_tflite("IF")
 def if_from_tflite(
@@ -157,7 +155,7 @@ def loop_to_tflite(
     )
     shapes = [[_length_outside(b, n, [*carried, *arguments]) for n in t.shape] for t in collected]
     # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, beside its shape.
-    rows = condition is None and all(t.rank < _UPDATE_RANK for t in collected)
+    rows = condition is None and all(t.rank < b.ranks.update for t in collected)
     rows = rows and all(n is not None for shape in shapes for n in shape)
     stores = []
     for t, shape in zip(collected, shapes):

@@ -7,13 +7,13 @@ from typing import Any
 
 from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
-from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.ops.common.windows import window_pairs
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Dim, Tensor, name_set
 from padconv.schemas.window import WindowPadding
@@ -114,9 +114,6 @@ def conv_to_tflite(
         weights = b.laid_out(weights, (1, 2, 3, 0))
         return b.emit("DEPTHWISE_CONV_2D", x, weights, bias, depth_multiplier=filters // group, **options)
     return b.emit("CONV_2D", x, b.laid_out(weights, (0, 2, 3, 1)), bias, **options)
-
-
-INTEGER_KERNELS["Conv"] = lambda node: node.attrs["window"].rank == 2 and has_integer_kernel(node)
 
 
 def onnx_attributes(window: WindowPadding, sizes: Sequence[Dim]) -> dict[str, Any] | None:

@@ -10,13 +10,13 @@ import numpy as np
 
 from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
-from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.conv import finish, in_two_dimensions, known_attributes, tflite_options, tflite_window
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 from padconv.schemas.window import WindowPadding
@@ -149,9 +149,6 @@ def conv_transpose_to_tflite(
     bias = bias and bias_to_tflite(b, x, weights, bias, weights.shape[1])
     options = tflite_options(window, padding, dilated=False)
     return b.emit("TRANSPOSE_CONV", shape, b.laid_out(weights, (1, 2, 3, 0)), x, bias, **options)
-
-
-INTEGER_KERNELS["ConvTranspose"] = lambda node: has_integer_kernel(node, channel_axis=1)
 
 
 @to_onnx("ConvTranspose")

@@ -16,17 +16,14 @@ from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ops.common.forms import (
     merge_axes,
-    on_bytes,
-    on_int8,
-    per_tensor_quantized,
     plain,
     requantize_to_output,
     runs,
 )
-from padconv.converters.registry import INTEGER_KERNELS, Handler, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import Handler, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import code_of, dtype_of
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Node, Tensor, name_set
+from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Tensor, name_set
 
 # IR operator: TFLite's name for it.
 _BINARY = {op: op.upper() for op in name_set("Add Sub Mul Div Pow Equal Less Greater Atan2 PRelu")}
@@ -35,8 +32,6 @@ _BINARY |= {"NotEqual": "NOT_EQUAL", "LessOrEqual": "LESS_EQUAL", "GreaterOrEqua
 _BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "BitwiseXor": "BITWISE_XOR", "RightShift": "RIGHT_SHIFT"}
 _UNARY = {op: op.upper() for op in name_set("Abs Neg Exp Log Sqrt Rsqrt Sin Cos Floor Ceil Round Sign")}
 _UNARY["Not"] = "LOGICAL_NOT"
-# The ranks that every release of TFLite broadcasts in, and the one above which the newest aborts.
-_BROADCAST_RANK, _ARITHMETIC_RANK, _HIGHEST_RANK = 4, 5, 8
 
 
 def _emitted(name: str) -> Handler:
@@ -180,12 +175,12 @@ def broadcasting_to_tflite(b: TFLiteBackend, *inputs: Tensor) -> Tensor | list[T
     if op == "Atan2" or (op == "PRelu" and x.shape != out.shape):
         inputs = b.expand_as(x, b.add(x, y)), b.expand_as(y, b.add(x, y))
     broadcasts = len({t.shape for t in inputs}) > 1
-    usual = _ARITHMETIC_RANK if op in ("Add", "Sub", "Mul", "Div") and not out.quant else _BROADCAST_RANK
-    if broadcasts and out.rank > (_HIGHEST_RANK if symbolic.dynamic_count(out.shape) else usual):
+    usual = b.ranks.arithmetic if op in ("Add", "Sub", "Mul", "Div") and not out.quant else b.ranks.broadcast
+    if broadcasts and out.rank > (b.ranks.any_kernel if symbolic.dynamic_count(out.shape) else usual):
         shape, aligned = symbolic.fixed_shape(out.shape), [b.with_rank(t, out.rank) for t in inputs]
         groups = runs([tuple(t.shape[axis] == 1 for t in aligned) for axis in range(out.rank)])
-        if len(groups) > _HIGHEST_RANK:
-            raise UnsupportedError(f"TFLite broadcasts over at most {_HIGHEST_RANK} alternating axes")
+        if len(groups) > b.ranks.any_kernel:
+            raise UnsupportedError(f"TFLite broadcasts over at most {b.ranks.any_kernel} alternating axes")
         if len(groups) < out.rank:
             return b.reshape(b.op(op, *(merge_axes(b, t, groups) for t in aligned), out_quant=out.quant), shape)
     return b.emit(_BINARY[op], *inputs)
@@ -218,30 +213,6 @@ def cast_to_tflite(b: TFLiteBackend, x: Tensor, *, to: DType) -> list[Tensor]:
         raise UnsupportedError("TFLite cannot cast to uint64")
     return b.emit("CAST", x)
 
-
-def _integer_sum(node: Node) -> bool:
-    """The kernels scale both inputs down to add them, and cannot scale the sum up by 2**19 or more."""
-    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return per_tensor_quantized(node) and all(step / steps[2] < 2**8 for step in steps[:2])
-
-
-def _integer_product(node: Node) -> bool:
-    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return per_tensor_quantized(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
-
-
-def _on_positive_int8(node: Node) -> bool:
-    """These kernels fail on a negative input, so the quantised range must hold none."""
-    quant = node.inputs[0].quant
-    return quant is not None and on_int8(node) and bool((quant.zero_point == -128).all())
-
-
-INTEGER_KERNELS.update(
-    Add=_integer_sum, Sub=_integer_sum, Mul=_integer_product, Max=per_tensor_quantized, Min=per_tensor_quantized
-)
-INTEGER_KERNELS.update(dict.fromkeys(["Log", "Sqrt", "Rsqrt"], _on_positive_int8), Exp=on_int8)
-INTEGER_KERNELS["Abs"] = lambda node: per_tensor_quantized(node) and node.output.stored != np.uint8
-INTEGER_KERNELS["PRelu"] = lambda node: on_bytes(node) and node.inputs[0].shape == node.output.shape
 
 to_onnx("NotEqual")(lambda b, x, y: b.op("Not", b.op("Equal", x, y)))
 to_onnx("Rsqrt")(lambda b, x: b.emit("Reciprocal", b.op("Sqrt", x)))

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from padconv.converters.backends.base import Backend
 from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
-from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite, has_integer_kernel
+from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to_tflite
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.ops.common.forms import merge_axes
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.graph import FLOAT, Tensor
-
-_MATMUL_RANK, _DENSE_RANK = 5, 6
 
 
 def swapped(b: Builder, x: Tensor) -> Tensor:
@@ -76,7 +72,7 @@ def _as_matrix(b: Backend, x: Tensor, weights: Tensor, bias: Tensor | None) -> T
 
 @to_tflite("Gemm")
 def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
-    if x.rank > _DENSE_RANK:
+    if x.rank > b.ranks.dense:
         return _as_matrix(b, x, weights, bias)
     bias = bias_to_tflite(b, x, weights, bias, weights.shape[0])
     keep, maker = x.rank != 2, x.producer
@@ -102,7 +98,7 @@ def _before_swap(x: Tensor) -> Tensor | None:
 def matmul_to_tflite(b: TFLiteBackend, x: Tensor, y: Tensor) -> Tensor | list[Tensor]:
     if x.dtype != FLOAT:
         return b.reduce("Sum", b.mul(b.unsqueeze(x, -1), b.unsqueeze(y, -3)), [-2], False)
-    if b.out.rank > _MATMUL_RANK:
+    if b.out.rank > b.ranks.matmul:
         corners = (b.slice(b.slice(t, -1, 0, 1), -2, 0, 1) for t in (x, y))
         rank, batch = b.out.rank, b.vector(b.sizes(b.add(*corners)))
         flat = [merge_axes(b, b.expand(t, batch), [range(rank - 2), [rank - 2], [rank - 1]]) for t in (x, y)]
@@ -111,12 +107,6 @@ def matmul_to_tflite(b: TFLiteBackend, x: Tensor, y: Tensor) -> Tensor | list[Te
         )
     plain = _before_swap(y)
     return b.emit("BATCH_MATMUL", x, plain or y, adj_y=plain is not None)
-
-
-INTEGER_KERNELS["Gemm"] = has_integer_kernel
-INTEGER_KERNELS["MatMul"] = lambda node: (
-    per_tensor_quantized(node) and node.output.stored != np.uint8 and node.output.rank <= _MATMUL_RANK
-)
 
 
 @to_onnx("Gemm")

@@ -12,15 +12,14 @@ from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized, requantize_to_output, runs
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, INT64, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
 from padconv.schemas.window import at_least
 
 Pairs = list[tuple[Length, Length]]
-_PAD_RANK = 5  # MIRROR_PAD has no such limit
 
 
 @from_tflite("PAD", "PADV2")
@@ -154,7 +153,7 @@ def _constant(
 ) -> Tensor:
     if all(pair == (0, 0) for pair in pairs):
         return x
-    if x.rank > _PAD_RANK:
+    if x.rank > b.ranks.pad:
         return _in_steps(b, x, pairs, fill, spec)
     sizes = [
         symbolic.total([n, *(m if isinstance(m, int) else SymbolicDim() for m in pair)], "Add")
@@ -171,7 +170,7 @@ def _in_steps(b: TFLiteBackend, x: Tensor, pairs: Pairs, fill: Tensor | None, sp
     """Above PAD's rank: merge the axes that a step leaves alone, and pad as many of the others as then fit."""
     chosen: list[int] = []
     for axis in (axis for axis, pair in enumerate(pairs) if pair != (0, 0)):
-        if len(runs([None if a in (*chosen, axis) else True for a in range(x.rank)])) <= _PAD_RANK:
+        if len(runs([None if a in (*chosen, axis) else True for a in range(x.rank)])) <= b.ranks.pad:
             chosen.append(axis)
     groups = runs([None if a in chosen else True for a in range(x.rank)])
     step: Pairs = [pairs[group[0]] if group[0] in chosen else (0, 0) for group in groups]
@@ -179,9 +178,6 @@ def _in_steps(b: TFLiteBackend, x: Tensor, pairs: Pairs, fill: Tensor | None, sp
     sizes = [n + pairs[a][0] + pairs[a][1] if a in chosen else n for a, n in enumerate(b.sizes(x))]
     rest: Pairs = [(0, 0) if a in chosen else pair for a, pair in enumerate(pairs)]
     return _constant(b, b.reshape(padded, sizes), rest, fill, spec)
-
-
-INTEGER_KERNELS["Pad"] = per_tensor_quantized
 
 
 @to_onnx("Pad")

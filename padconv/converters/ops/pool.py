@@ -13,7 +13,7 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, symbolic
-from padconv.converters.ops.common.forms import per_tensor_quantized, requantize_to_output
+from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.ops.common.windows import (
     padded_pool,
     pool_by_slices,
@@ -28,8 +28,8 @@ from padconv.converters.ops.conv import (
     tflite_window,
 )
 from padconv.converters.ops.unpool import max_positions
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.schemas.graph import ABSENT, Node, Tensor
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.schemas.graph import Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
 
@@ -90,16 +90,12 @@ from_onnx("GlobalLpPool")(
 )
 
 
-def _native(window: WindowPadding) -> bool:
-    return window.rank == 2 and max(window.dilations) == 1
-
-
 @to_tflite("MaxPool", "AveragePool")
 def pool_to_tflite(b: TFLiteBackend, x: Tensor, *, window: WindowPadding, nhwc: bool) -> Tensor | list[Tensor]:
     op, padding = b.current.op, window.tflite_padding(layout.spatial_sizes(x, nhwc))
-    if padding is None or (padding == "SAME" and not _native(window)):
+    if padding is None or (padding == "SAME" and not window.is_plain_2d):
         return padded_pool(b, op, x, window, nhwc, b.out.quant)
-    if not _native(window):
+    if not window.is_plain_2d:
         return pool_by_slices(b, op, x, window, nhwc)
     if op == "AveragePool" and x.quant != b.out.quant:
         # The pool cannot rescale, and rounding twice would lose precision. A depthwise convolution does both at once.
@@ -112,21 +108,6 @@ def pool_to_tflite(b: TFLiteBackend, x: Tensor, *, window: WindowPadding, nhwc: 
     return b.emit(name, requantize_to_output(b, x), **size, **tflite_options(window, padding, dilated=False))
 
 
-def _integer_average(node: Node) -> bool:
-    x, window = node.inputs[0], node.attrs["window"]
-    padding = window.tflite_padding(layout.spatial_sizes(x, True))
-    rescales = padding == "VALID" and isinstance(x.shape[-1], int)
-    return (
-        per_tensor_quantized(node)
-        and _native(window)
-        and (rescales or (padding is not None and x.quant == node.output.quant))
-    )
-
-
-INTEGER_KERNELS["MaxPool"] = lambda node: per_tensor_quantized(node) and _native(node.attrs["window"])
-INTEGER_KERNELS["AveragePool"] = _integer_average
-
-
 @to_onnx("MaxPool", "AveragePool")
 def pool_to_onnx(b: OnnxBackend, x: Tensor, *, window: WindowPadding, nhwc: bool = False) -> Tensor | list[Tensor]:
     attrs = onnx_attributes(window, x.shape[2:])
@@ -134,12 +115,4 @@ def pool_to_onnx(b: OnnxBackend, x: Tensor, *, window: WindowPadding, nhwc: bool
         return padded_pool(b, b.current.op, x, window, nhwc)
     if b.current.op == "AveragePool" and window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
         return b.emit("GlobalAveragePool", x)
-    _keep_apart(x)
     return b.emit(b.current.op, x, **attrs)
-
-
-def _keep_apart(x: Tensor) -> None:
-    """ONNX Runtime up to 1.30 wrongly merges a Pad of zeros into the pool after it. It leaves one of -0.0 alone."""
-    pad = x.producer
-    if pad is not None and pad.op == "Pad" and pad.attrs["mode"] == "constant" and pad.input(2) is ABSENT:
-        pad.inputs[2:] = [Tensor.constant(-0.0, x.dtype)]

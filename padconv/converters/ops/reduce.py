@@ -12,14 +12,13 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import merge_axes, on_bytes, per_tensor_quantized, requantize_to_output, runs
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, Tensor
 
 _NAMES = {"Sum": "SUM", "Mean": "MEAN", "Max": "REDUCE_MAX", "Min": "REDUCE_MIN", "Prod": "REDUCE_PROD"}
 _KINDS = {name: kind for kind, name in _NAMES.items()} | {"REDUCE_ANY": "Max", "REDUCE_ALL": "Min"}
-_REDUCE_RANK = 6
 
 from_tflite(*_KINDS)(lambda b, x, axes, *, keep_dims=False: b.reduce(_KINDS[b.source.op], x, axes.ints(), keep_dims))
 from_tflite("ARG_MAX")(lambda b, x, axis: b.op("ArgMax", x, axis=symbolic.axis_of(axis.ints()[0], x.rank)))
@@ -111,10 +110,10 @@ def top_k_from_onnx(
 @to_tflite(*op_defs.REDUCTIONS)
 def reduce_to_tflite(b: TFLiteBackend, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     kind = b.current.op.removeprefix("Reduce")
-    if x.rank > _REDUCE_RANK:
+    if x.rank > b.ranks.reduce:
         groups = runs([axis in axes for axis in range(x.rank)])
-        if len(groups) > _REDUCE_RANK:
-            raise UnsupportedError(f"TFLite reduces at most {_REDUCE_RANK} alternating axes")
+        if len(groups) > b.ranks.reduce:
+            raise UnsupportedError(f"TFLite reduces at most {b.ranks.reduce} alternating axes")
         merged = tuple(i for i, group in enumerate(groups) if group[0] in axes)
         y = b.op(b.current.op, merge_axes(b, x, groups), axes=merged, keepdims=False, out_quant=b.out.quant)
         return b.reshape(y, [1 if a in axes else n for a, n in enumerate(b.sizes(x)) if keepdims or a not in axes])
@@ -141,9 +140,6 @@ to_tflite("CumSum")(
     lambda b, x, axis, exclusive, reverse: b.emit(
         "CUMSUM", x, b.int32(axis), exclusive=bool(exclusive), reverse=bool(reverse)
     )
-)
-INTEGER_KERNELS.update(
-    ReduceMean=per_tensor_quantized, ReduceMax=per_tensor_quantized, ReduceMin=per_tensor_quantized, ReduceSum=on_bytes
 )
 
 to_onnx("ArgMax", "ArgMin")(lambda b, x, axis: b.emit(b.current.op, x, axis=axis, keepdims=0))

@@ -12,13 +12,11 @@ from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, product
-from padconv.converters.ops.common.forms import merge_axes, per_tensor_quantized, requantize_to_output, runs
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of
 from padconv.schemas import limits
 from padconv.schemas.graph import INT32, INT64, Array, Tensor
-
-_TRANSPOSE_RANK, _CONCAT_RANK, _HIGHEST_RANK = 5, 6, 8
 
 from_tflite("SHAPE")(lambda b, x: b.op("Shape", x))
 from_tflite("RANK")(lambda b, x: Tensor.constant(x.rank, INT32))
@@ -157,14 +155,14 @@ def reshape_to_tflite(
 @to_tflite("Transpose")
 def transpose_to_tflite(b: TFLiteBackend, x: Tensor, *, perm: tuple[int, ...]) -> Tensor | list[Tensor]:
     x = requantize_to_output(b, x)
-    if x.rank > _TRANSPOSE_RANK and (x.rank > _HIGHEST_RANK or not symbolic.dynamic_count(x.shape)):
+    if x.rank > b.ranks.transpose and (x.rank > b.ranks.any_kernel or not symbolic.dynamic_count(x.shape)):
         # Axes that stay neighbours move as one.
         moved = [[perm[i] for i in run] for run in runs([axis - i for i, axis in enumerate(perm)])]
         groups = sorted(moved)
         if len(groups) < x.rank:
             y = b.transpose(merge_axes(b, x, groups), [groups.index(group) for group in moved])
             return b.reshape(y, [b.dim(x, axis) for axis in perm])
-        if x.rank > _HIGHEST_RANK:  # move one axis into place, which merges the rest, and go on from there
+        if x.rank > b.ranks.any_kernel:  # move one axis into place, which merges the rest, and go on from there
             first = next(i for i, axis in enumerate(perm) if axis != i)
             order = [*range(first), perm[first], *(a for a in range(first, x.rank) if a != perm[first])]
             return b.transpose(b.transpose(x, order), [order.index(axis) for axis in perm])
@@ -174,7 +172,7 @@ def transpose_to_tflite(b: TFLiteBackend, x: Tensor, *, perm: tuple[int, ...]) -
 @to_tflite("Concat")
 def concat_to_tflite(b: TFLiteBackend, *parts: Tensor, axis: int) -> Tensor | list[Tensor]:
     parts = tuple(requantize_to_output(b, part) for part in parts)
-    if b.out.rank <= _CONCAT_RANK:
+    if b.out.rank <= b.ranks.concat:
         return b.emit("CONCATENATION", *parts, axis=axis)
     y = b.concat([merge_axes(b, part, [range(axis), [axis], range(axis + 1, part.rank)]) for part in parts], 1)
     return b.reshape(y, [b.dim(y, 1) if a == axis else n for a, n in enumerate(b.sizes(parts[0]))])
@@ -195,8 +193,6 @@ def expand_to_tflite(b: TFLiteBackend, x: Tensor, shape: Tensor) -> list[Tensor]
             sizes.append(b.length(b.where(b.op("Equal", want, 1), have, want)))
     return b.emit("BROADCAST_TO", x, b.int32(sizes))
 
-
-INTEGER_KERNELS.update(dict.fromkeys(op_defs.MOVES - {"Pad"}, per_tensor_quantized))
 
 to_onnx("Squeeze", "Unsqueeze")(lambda b, x, axes: b.emit(b.current.op, x, b.vector(axes)))
 

@@ -15,11 +15,11 @@ from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
-from padconv.converters.ops.common.forms import on_bytes, per_tensor_quantized, requantize_to_output
+from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
-from padconv.converters.registry import INTEGER_KERNELS, from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import FLOAT, INT64, Node, Tensor
+from padconv.schemas.graph import FLOAT, INT64, Tensor
 
 
 @from_tflite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -253,15 +253,6 @@ def resize_to_tflite(b: TFLiteBackend, x: Tensor, size: Tensor, *, mode: str, co
         align_corners=coords == "align_corners",
         half_pixel_centers=coords == "half_pixel",
     )
-
-
-def _has_integer_kernel(node: Node) -> bool:
-    if node.attrs["mode"] == "nearest":
-        return per_tensor_quantized(node)
-    return on_bytes(node) and node.inputs[0].quant == node.output.quant
-
-
-INTEGER_KERNELS["Resize"] = _has_integer_kernel
 
 
 @to_onnx("Resize")

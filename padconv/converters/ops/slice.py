@@ -16,7 +16,6 @@ from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
 
-_SLICE_RANK = 5
 _FAR = 2**31 - 1  # a bound from here on means the end of the axis
 
 
@@ -190,7 +189,7 @@ def slice_to_tflite(
 ) -> Tensor | list[Tensor]:
     x = requantize_to_output(b, x)
     groups = runs([None if axis in axes else True for axis in range(x.rank)])
-    if x.rank > _SLICE_RANK and len(groups) < x.rank:
+    if x.rank > b.ranks.slice and len(groups) < x.rank:
         places = tuple(groups.index([axis]) for axis in axes)
         y = b.op("Slice", merge_axes(b, x, groups), starts, ends, axes=places, steps=steps)
         return b.reshape(y, [b.dim(y, groups.index([a])) if a in axes else n for a, n in enumerate(b.sizes(x))])
@@ -228,7 +227,7 @@ def _bounds(b: TFLiteBackend, vector: Tensor) -> list[Length]:
 @to_tflite("Split")
 def split_to_tflite(b: TFLiteBackend, x: Tensor, *, axis: int, sizes: tuple[int, ...]) -> list[Tensor]:
     outputs = b.current.outputs
-    if x.rank > _SLICE_RANK or any(t.quant != x.quant for t in outputs):
+    if x.rank > b.ranks.slice or any(t.quant != x.quant for t in outputs):
         edges = list(itertools.accumulate(sizes, initial=0))
         return [b.requantize(b.slice(x, axis, *edges[i : i + 2]), t.quant) for i, t in enumerate(outputs)]
     if len(set(sizes)) == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from padconv.converters import registry
@@ -97,7 +97,7 @@ class Rewriter(Builder):
         graph.nodes, graph.outputs, self.nodes = self.nodes, [replaced.get(t, t) for t in graph.outputs], outer
 
 
-def rewrite(graph: Graph, context: Context, *tables: dict[str, Rule], again: bool = True) -> bool:
+def rewrite(graph: Graph, context: Context, *tables: Mapping[str, Rule], again: bool = True) -> bool:
     """Apply rules, each listed under the operators that it starts from. Returns whether anything changed."""
     rules: dict[str, list[Rule]] = {}
     for table in tables:

@@ -1,6 +1,8 @@
-"""The order in which the passes run, for each target."""
+"""The order in which the passes run, for each format. A target's profile adds its own."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import (
@@ -13,18 +15,20 @@ from padconv.converters.passes import (
     layer_norm,
     simplify,
     sink_squeezes,
-    xnnpack,
 )
 from padconv.converters.passes.deduplicate import deduplicate
+from padconv.converters.passes.fuse_activations import fuse_activations
+from padconv.converters.passes.manager import Pass, rule_pass
 from padconv.converters.passes.rewriter import Rule, prune, rewrite
 from padconv.converters.passes.sink_transposes import sink_transposes
 from padconv.schemas.graph import Graph
 
 _LOCAL = (simplify.RULES, clips.RULES, clips.QUANTIZED_RULES)
+_DEDUPLICATE = Pass("deduplicate", lambda graph, _: deduplicate(graph))
+_SINK = Pass("sink transposes", sink_transposes)
 
 
-def absorb(graph: Graph, context: Context) -> None:
-    """Bring a freshly translated graph to the form in which every quantised tensor carries its parameters."""
+def _absorb(graph: Graph, context: Context) -> None:
     prune(graph)
     if any(node.op in ("Real", "Raw", "Requantize") for node in graph.walk()):
         deduplicate(graph)
@@ -33,32 +37,35 @@ def absorb(graph: Graph, context: Context) -> None:
         absorb_quantization.absorb_interface(graph)
 
 
-def _tidy(graph: Graph, context: Context) -> None:
-    """What both targets gain from, in NCHW."""
-    context.progress("optimising", 0)
-    rewrite(graph, context, absorb_quantization.RULES, *_LOCAL)
-    deduplicate(graph)
-    sink_transposes(graph, context)
-    context.progress("optimising", 0.3)
-    rewrite(graph, context, *_LOCAL, fuse_patterns.RULES, sink_squeezes.RULES)
-    rewrite(graph, context, *_LOCAL, fuse_padding.RULES, fold_affine.RULES)
-    context.progress("optimising", 0.6)
+# Brings a frontend's graph to the form in which every quantised tensor carries its parameters.
+ABSORB = (Pass("absorb quantisation", _absorb),)
+# What every target gains from, in NCHW.
+TIDY = (
+    rule_pass("simplify", absorb_quantization.RULES, *_LOCAL),
+    _DEDUPLICATE,
+    _SINK,
+    rule_pass("fuse patterns", *_LOCAL, fuse_patterns.RULES, sink_squeezes.RULES),
+    rule_pass("fold pads and scales", *_LOCAL, fuse_padding.RULES, fold_affine.RULES),
+)
+# On TFLite's own operators.
+AFTER_TFLITE_BACKEND = (
+    Pass("prune", lambda graph, _: prune(graph)),
+    Pass("fuse activations", lambda graph, _: fuse_activations(graph)),
+    Pass("deduplicate", lambda graph, _: deduplicate(graph, kept=graph.outputs)),
+)
 
 
-def _finish(graph: Graph, context: Context, *more: dict[str, Rule]) -> None:
-    deduplicate(graph)
-    sink_transposes(graph, context)
-    rewrite(graph, context, absorb_quantization.RULES, *_LOCAL, simplify.LATE_RULES, *more)
-    deduplicate(graph)
+def _finishing(*more: Mapping[str, Rule]) -> list[Pass]:
+    tune = rule_pass("tune", absorb_quantization.RULES, *_LOCAL, simplify.LATE_RULES, *more)
+    return [_DEDUPLICATE, _SINK, tune, _DEDUPLICATE]
 
 
-def for_onnx(graph: Graph, context: Context, opset: int) -> None:
-    _tidy(graph, context)
-    _finish(graph, context, simplify.ONNX_RULES, layer_norm.RULES if opset >= 17 else {})
+def for_onnx(tuning: tuple[Mapping[str, Rule], ...], opset: int) -> list[Pass]:
+    """What follows `TIDY`."""
+    return _finishing(*tuning, layer_norm.RULES if opset >= 17 else {})
 
 
-def for_tflite(graph: Graph, context: Context) -> None:
-    _tidy(graph, context)
-    rewrite(graph, context, channels_last.RULES, {"Transpose": simplify.RULES["Transpose"]})
-    sink_transposes(graph, context)
-    _finish(graph, context, simplify.TFLITE_RULES, xnnpack.RULES)
+def for_tflite(tuning: tuple[Mapping[str, Rule], ...]) -> list[Pass]:
+    """What follows `TIDY`."""
+    to_nhwc = rule_pass("move to NHWC", channels_last.RULES, {"Transpose": simplify.RULES["Transpose"]})
+    return [to_nhwc, _SINK, *_finishing(simplify.TFLITE_RULES, *tuning)]

@@ -8,31 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from padconv.converters.backends.base import Backend
-from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, Value, product
 from padconv.converters.registry import Handler
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import INT32, INT64, Node, Tensor
-
-
-def per_tensor_quantized(node: Node) -> bool:
-    """Whether a node's data and results are all quantised per tensor, in one integer type that TFLite computes in."""
-    quants = [t.quant for t in op_defs.data_inputs(node) + node.outputs]
-    first = quants[0]
-    if first is None or first.dtype.name not in ("int8", "uint8", "int16"):
-        return False
-    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in quants) and not any(
-        g and g.dtype.itemsize == 2 and not g.symmetric for g in quants
-    )
-
-
-def on_bytes(node: Node) -> bool:
-    return per_tensor_quantized(node) and node.output.stored.itemsize == 1
-
-
-def on_int8(node: Node) -> bool:
-    return per_tensor_quantized(node) and node.output.stored == np.int8
+from padconv.schemas.graph import INT32, INT64, Tensor
 
 
 def requantize_to_output(b: Backend, x: Tensor) -> Tensor:

@@ -1,0 +1,13 @@
+"""From `--target` to a profile."""
+
+from __future__ import annotations
+
+from padconv.converters.targets import litert, onnx_runtime
+from padconv.converters.targets.profile import Profile
+from padconv.schemas.model import Format
+
+_DEFAULTS: dict[Format, Profile] = {"tflite": litert.PROFILE, "onnx": onnx_runtime.PROFILE}
+
+
+def profile_for(output: Format) -> Profile:
+    return _DEFAULTS[output]

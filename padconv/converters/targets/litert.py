@@ -1,0 +1,53 @@
+"""LiteRT on a processor, with XNNPACK: the default for TFLite output."""
+
+from __future__ import annotations
+
+from padconv.converters.ir import op_defs
+from padconv.converters.passes import xnnpack
+from padconv.converters.passes.manager import Pass
+from padconv.converters.passes.shared_memory import protect_shared_memory
+from padconv.converters.targets.litert_integer import INTEGER_KERNELS
+from padconv.converters.targets.profile import Profile, Ranks
+from padconv.schemas.graph import name_set
+
+_FLOAT = name_set("float32")
+_NUMBERS = name_set("float32 int32 int64")
+_BYTES = _NUMBERS | {"int8", "uint8"}
+_COPIED = _BYTES | {"int16", "bool", "float16"}
+
+PROFILE = Profile(
+    engine="TFLite",
+    format="tflite",
+    kernel_types={
+        **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, _FLOAT),
+        **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], _FLOAT),
+        **dict.fromkeys(op_defs.COMPARISONS | op_defs.REDUCTIONS, _NUMBERS),
+        **dict.fromkeys(name_set("Add Sub Mul Div FloorDiv Mod Max Min Abs Neg Sign CumSum Range MatMul"), _NUMBERS),
+        **dict.fromkeys(["ArgMax", "ArgMin", "TopK", "ScatterND", "ReverseSequence"], _NUMBERS),
+        **dict.fromkeys(["Equal", "NotEqual", "NonZero"], _NUMBERS | {"bool"}),
+        **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
+        **dict.fromkeys(["Concat", "Gather", "GatherND", "Pad", "Slice"], _COPIED),
+        **dict.fromkeys(["BitwiseXor", "RightShift"], name_set("int8 uint8 int16 uint16 int32 uint32")),
+        "Split": _BYTES | {"int16"},
+        "Pow": name_set("float32 int32"),
+        "Cast": _COPIED | {"float64", "uint16", "uint32", "bfloat16"},
+    },
+    integer_kernels=INTEGER_KERNELS,
+    # What every release takes. The newest take more, up to `any_kernel`, and abort above that.
+    ranks=Ranks(
+        any_kernel=8,
+        arithmetic=5,
+        broadcast=4,
+        concat=6,
+        dense=6,
+        matmul=5,
+        pad=5,  # MIRROR_PAD has no such limit
+        reduce=6,
+        slice=5,
+        softmax=6,  # above it, XNNPACK accepts the operator and then fails
+        transpose=5,
+        update=8,
+    ),
+    tuning=(xnnpack.RULES,),
+    workarounds=(Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph)),),
+)

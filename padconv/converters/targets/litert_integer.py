@@ -1,0 +1,111 @@
+"""Which quantised nodes LiteRT's integer kernels take, and compute rightly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from padconv.converters.backends.tflite_weights import bias_quant
+from padconv.converters.ir import layout, op_defs
+from padconv.schemas.graph import ABSENT, Node
+
+_LARGEST_RESCALE = 255  # from 256, XNNPACK fails to prepare the model
+_MATMUL_RANK = 5
+
+
+def per_tensor_quantized(node: Node) -> bool:
+    """Whether a node's data and results are all quantised per tensor, in one integer type that TFLite computes in."""
+    quants = [t.quant for t in op_defs.data_inputs(node) + node.outputs]
+    first = quants[0]
+    if first is None or first.dtype.name not in ("int8", "uint8", "int16"):
+        return False
+    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in quants) and not any(
+        g and g.dtype.itemsize == 2 and not g.symmetric for g in quants
+    )
+
+
+def on_bytes(node: Node) -> bool:
+    return per_tensor_quantized(node) and node.output.stored.itemsize == 1
+
+
+def on_int8(node: Node) -> bool:
+    return per_tensor_quantized(node) and node.output.stored == np.int8
+
+
+def _on_positive_int8(node: Node) -> bool:
+    """These kernels fail on a negative input, so the quantised range must hold none."""
+    quant = node.inputs[0].quant
+    return quant is not None and on_int8(node) and bool((quant.zero_point == -128).all())
+
+
+def _integer_sum(node: Node) -> bool:
+    """The kernels scale both inputs down to add them, and cannot scale the sum up by 2**19 or more."""
+    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
+    return per_tensor_quantized(node) and all(step / steps[2] < 2**8 for step in steps[:2])
+
+
+def _integer_product(node: Node) -> bool:
+    steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
+    return per_tensor_quantized(node) and 2**-16 <= steps[0] * steps[1] / steps[2] < 2**8
+
+
+def _integer_layer(node: Node, channel_axis: int = 0) -> bool:
+    x, weights, bias, y = node.inputs[0], node.inputs[1], node.input(2), node.output
+    if not (x.quant and weights.quant and y.quant) or x.quant.dtype != y.quant.dtype or x.quant.axis is not None:
+        return False
+    if weights.data is None or weights.quant.dtype.itemsize != 1 or weights.quant.axis not in (None, channel_axis):
+        return False
+    if x.quant.step * weights.quant.step >= _LARGEST_RESCALE * y.quant.step:
+        return False
+    if x.stored == np.uint8:
+        suits = weights.quant.axis is None and not weights.quant.packed
+    else:
+        suits = weights.quant.symmetric and (x.stored == np.int8 or (x.quant.symmetric and y.quant.symmetric))
+    if not suits or bias is ABSENT:
+        return suits
+    if bias.data is None:
+        return False
+    # The bias has to survive at the scale of the products: it may overflow there, or be rounded too coarsely.
+    quant = bias_quant(x, weights)
+    return bool((np.abs(quant.real(quant.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
+
+
+def _integer_average(node: Node) -> bool:
+    x, window = node.inputs[0], node.attrs["window"]
+    padding = window.tflite_padding(layout.spatial_sizes(x, True))
+    rescales = padding == "VALID" and isinstance(x.shape[-1], int)
+    return (
+        per_tensor_quantized(node)
+        and window.is_plain_2d
+        and (rescales or (padding is not None and x.quant == node.output.quant))
+    )
+
+
+def _integer_resize(node: Node) -> bool:
+    if node.attrs["mode"] == "nearest":
+        return per_tensor_quantized(node)
+    return on_bytes(node) and node.inputs[0].quant == node.output.quant
+
+
+INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
+    **dict.fromkeys(op_defs.MOVES, per_tensor_quantized),
+    **dict.fromkeys(["Max", "Min", "Sigmoid", "LeakyRelu", "Clip"], per_tensor_quantized),
+    **dict.fromkeys(["ReduceMean", "ReduceMax", "ReduceMin"], per_tensor_quantized),
+    **dict.fromkeys(["Tanh", "Softmax", "HardSwish", "Gelu", "ReduceSum"], on_bytes),
+    **dict.fromkeys(["Elu", "Exp"], on_int8),
+    **dict.fromkeys(["Log", "Sqrt", "Rsqrt"], _on_positive_int8),
+    **dict.fromkeys(["Add", "Sub"], _integer_sum),
+    "Mul": _integer_product,
+    "Abs": lambda node: per_tensor_quantized(node) and node.output.stored != np.uint8,
+    "PRelu": lambda node: on_bytes(node) and node.inputs[0].shape == node.output.shape,
+    "Gemm": _integer_layer,
+    "MatMul": lambda node: (
+        per_tensor_quantized(node) and node.output.stored != np.uint8 and node.output.rank <= _MATMUL_RANK
+    ),
+    "Conv": lambda node: node.attrs["window"].rank == 2 and _integer_layer(node),
+    "ConvTranspose": lambda node: _integer_layer(node, channel_axis=1),
+    "MaxPool": lambda node: per_tensor_quantized(node) and node.attrs["window"].is_plain_2d,
+    "AveragePool": _integer_average,
+    "Resize": _integer_resize,
+}

@@ -1,0 +1,45 @@
+"""ONNX Runtime on a processor: the default for ONNX output."""
+
+from __future__ import annotations
+
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Context
+from padconv.converters.passes import simplify
+from padconv.converters.passes.manager import Pass
+from padconv.converters.targets.profile import Profile
+from padconv.schemas.graph import ABSENT, Graph, Tensor, name_set
+
+_FLOATS = name_set("float32 float64")
+_NUMBERS = _FLOATS | {"int32", "int64"}
+_BYTES = _NUMBERS | {"int8", "uint8"}
+
+
+def _keep_pads_from_pools(graph: Graph, _: Context) -> None:
+    """Up to 1.30, it wrongly merges a Pad of zeros into the pool after it. It leaves one of -0.0 alone."""
+    for pool in graph.walk():
+        pad = pool.input(0).producer
+        if pool.op not in ("MaxPool", "AveragePool") or pad is None or pad.op != "Pad":
+            continue
+        if pad.attrs["mode"] == "constant" and pad.input(2) is ABSENT:
+            pad.inputs[2:] = [Tensor.constant(-0.0, pad.output.dtype)]
+
+
+PROFILE = Profile(
+    engine="ONNX Runtime",
+    format="onnx",
+    # At every opset from 13.
+    kernel_types={
+        **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL | {"PRelu", "Atan2"}, name_set("float32")),
+        **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "Floor", "Round", "Sqrt", "Exp", "Log"], _FLOATS),
+        **dict.fromkeys(op_defs.BINARY - name_set("And Or BitwiseXor RightShift PRelu Atan2"), _NUMBERS),
+        **dict.fromkeys(op_defs.REDUCTIONS | name_set("Abs Neg Sign CumSum Range MatMul TopK ArgMax ArgMin"), _NUMBERS),
+        **dict.fromkeys(["Equal", "NotEqual"], _NUMBERS | {"bool"}),
+        **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _FLOATS | {"int8", "uint8"}),
+        "NonZero": name_set("bool float32 int32 int64"),
+        "Where": _NUMBERS | {"uint8"},
+        "Pad": _BYTES | name_set("float16 bool uint32 uint64"),
+        "Tile": _BYTES | name_set("bool int16 uint16 uint32 uint64"),
+    },
+    tuning=(simplify.ONNX_RULES,),
+    workarounds=(Pass("keep pads from pools", _keep_pads_from_pools),),
+)

@@ -1,0 +1,44 @@
+"""What the converter knows about one engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from padconv.converters.passes.manager import Pass
+from padconv.converters.passes.rewriter import Rule
+from padconv.schemas import limits
+from padconv.schemas.graph import Node
+from padconv.schemas.model import Format
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The highest rank that each kind of kernel takes. Above it, a handler merges axes, or refuses."""
+
+    any_kernel: int = limits.RANK
+    arithmetic: int = limits.RANK  # Add, Sub, Mul and Div on floats or plain integers, where they broadcast
+    broadcast: int = limits.RANK  # any other operator that broadcasts
+    concat: int = limits.RANK
+    dense: int = limits.RANK
+    matmul: int = limits.RANK
+    pad: int = limits.RANK  # with a constant
+    reduce: int = limits.RANK
+    slice: int = limits.RANK
+    softmax: int = limits.RANK
+    transpose: int = limits.RANK
+    update: int = limits.RANK  # writing a slice into a tensor
+
+
+@dataclass(frozen=True)
+class Profile:
+    engine: str  # its name in messages
+    format: Format
+    # The types of data that it runs each IR operator on. Others are widened; an operator that is not listed takes all.
+    kernel_types: Mapping[str, frozenset[str]]
+    # For each IR operator that is written on integers: whether a node with quantised tensors can be.
+    integer_kernels: Mapping[str, Callable[[Node], bool]] = field(default_factory=dict)
+    ranks: Ranks = Ranks()
+    tuning: tuple[Mapping[str, Rule], ...] = ()  # equal forms that cost it less, chosen with the last simplifications
+    legalization: tuple[Pass, ...] = ()  # on the IR, just before the backend: forms that it runs rightly
+    workarounds: tuple[Pass, ...] = ()  # on the format's own operators, just before they are written
