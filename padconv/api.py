@@ -40,7 +40,7 @@ def tflite_to_onnx(
 ) -> Conversion:
     """Convert a TFLite file to ONNX, and verify the result. Raises a PadconvError if nothing is written."""
     options = ConvertOptions(
-        _shapes(input_shapes), _names(outputs), _layout(layout), signature, opset, qdq_type, dequantize
+        _shapes(input_shapes), {}, _names(outputs), _layout(layout), signature, None, opset, qdq_type, dequantize
     )
     check = VerifyOptions(inputs=_optional(inputs), tflite_runtime=tflite_runtime, timeout=timeout)
     return _convert(Path(model), "tflite", _optional(output), member, force, options, check if verify else None)
@@ -62,7 +62,7 @@ def onnx_to_tflite(
     timeout: float = VerifyOptions.timeout,
 ) -> Conversion:
     """Convert an ONNX file to TFLite, and verify the result. Raises a PadconvError if nothing is written."""
-    options = ConvertOptions(_shapes(input_shapes), _names(outputs), _layout(layout), fp16=fp16)
+    options = ConvertOptions(_shapes(input_shapes), {}, _names(outputs), _layout(layout), fp16=fp16)
     check = VerifyOptions(inputs=_optional(inputs), tflite_runtime=tflite_runtime, timeout=timeout)
     return _convert(Path(model), "onnx", _optional(output), member, force, options, check if verify else None)
 

@@ -43,8 +43,6 @@ def convert(source: Model, options: ConvertOptions, context: Context) -> Convert
         raise InvalidInputError(
             f"opset {options.opset} is out of range; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
         )
-    if options.qdq_type not in ("uint8", "int8"):
-        raise InvalidInputError(f"the QDQ type '{options.qdq_type}' is neither uint8 nor int8")
     narrow(source, options)
     before = sum(1 for _ in source.graph.walk())
     try:
@@ -110,7 +108,7 @@ def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[
 
 
 def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
-    profile = profile_for("onnx")
+    profile = profile_for("onnx", options.target)
     if options.dequantize:
         run_passes(graph, context, [Pass("dequantise", dequantize)])
         context.half_weights = False
@@ -124,7 +122,7 @@ def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
 
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
-    profile = profile_for("tflite")
+    profile = profile_for("tflite", options.target)
     run_passes(graph, context, [*schedule.TIDY, *schedule.for_tflite(profile.tuning), *profile.legalization])
     result = ir_to_tflite(graph, context, profile, options.fp16)
     run_passes(result, context, schedule.AFTER_TFLITE_BACKEND, ir=False)

@@ -58,6 +58,21 @@ class UnsupportedError(PadconvError):
         return cls("unsupported operators: " + "; ".join(map(str, blockers)), blockers)
 
 
+class DynamicShapeError(UnsupportedError):
+    """It would convert with its sizes fixed. The pipeline adds the flags that fix them."""
+
+
+class InternalError(PadconvError):
+    """A bug in padconv, and no fault of the user's file."""
+
+    exit_code = 5
+
+    @classmethod
+    def of(cls, error: BaseException) -> InternalError:
+        cause = one_line(f"{type(error).__name__}: {error}", 160)
+        return cls(f"this is a bug in padconv ({cause}); please report it, with what --debug prints")
+
+
 class MismatchError(PadconvError):
     """The converted model does not give the source's results, so it was not written."""
 

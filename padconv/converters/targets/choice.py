@@ -7,7 +7,8 @@ from padconv.converters.targets.profile import Profile
 from padconv.schemas.model import Format
 
 _DEFAULTS: dict[Format, Profile] = {"tflite": litert.PROFILE, "onnx": onnx_runtime.PROFILE}
+_TARGETS: dict[str, Profile] = {}
 
 
-def profile_for(output: Format) -> Profile:
-    return _DEFAULTS[output]
+def profile_for(output: Format, target: str | None) -> Profile:
+    return _DEFAULTS[output] if target is None else _TARGETS[target]
