@@ -25,7 +25,7 @@ from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
 from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
 from padconv.schemas.graph import OPAQUE, Graph, SymbolicDim, Tensor
-from padconv.schemas.interface import cut, pin
+from padconv.schemas.interface import cut, pin, pin_dims
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.options import ConvertOptions
 
@@ -58,6 +58,7 @@ def convert(source: Model, options: ConvertOptions, context: Context) -> Convert
 def narrow(source: Model, options: ConvertOptions) -> None:
     source.choose(options.signature)
     pin(source.graph, options.input_shapes, (source.metadata.signature or Signature()).inputs)
+    pin_dims([source.graph], options.dims)
     if options.outputs:
         cut(source.graph, options.outputs)
     for graph in reversed(source.graph.graphs()):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
+from padconv.schemas.dim_names import evaluate_dim, variables_of
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Graph, SymbolicDim, Tensor
-
-
-def listed(names: Iterable[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names) or "none"
+from padconv.schemas.names import listed as listed
+from padconv.schemas.names import short_name
 
 
 def find_input(inputs: Sequence[Tensor], name: str, aliases: Mapping[str, str]) -> Tensor:
@@ -45,14 +45,33 @@ def pin(graph: Graph, shapes: Mapping[str, Sequence[int]], aliases: Mapping[str,
         tensor.shape, tensor.ranked = tuple(old if n < 0 else int(n) for old, n in zip(declared, shape)), True
 
 
+def pin_dims(graphs: Sequence[Graph], dims: Mapping[str, int]) -> None:
+    """Give each named dimension its size in every input of these graphs, also where a name is a formula of others."""
+    inputs = [tensor for graph in graphs for tensor in graph.inputs]
+    names = [n.name for tensor in inputs for n in tensor.shape if isinstance(n, SymbolicDim) and n.name]
+    known = dict.fromkeys(variable for name in names for variable in variables_of(name))
+    for name in dims:
+        if name not in known and name not in names:
+            cure = f"the named ones are {listed(known)}" if known else "none has a name, so use --input-shape"
+            raise InvalidInputError(f"no dynamic dimension is called '{name}'; {cure}")
+    sizes = {name: size for name in names if (size := evaluate_dim(name, dims)) is not None}
+    for name, size in sizes.items():
+        if size < 0:
+            raise InvalidInputError(f"--dim gives dimension '{name}' the size {size}")
+    for tensor in inputs:
+        tensor.shape = tuple(sizes.get(n.name, n) if isinstance(n, SymbolicDim) else n for n in tensor.shape)
+
+
 def cut(graph: Graph, names: Sequence[str]) -> None:
     """End the graph at these tensors. Inputs that nothing needs any more go too."""
     tensors = {tensor.name: tensor for tensor in graph.tensors()}
+    shortened = Counter(map(short_name, tensors))  # as messages show them
+    tensors = {short_name(name): t for name, t in tensors.items() if shortened[short_name(name)] == 1} | tensors
     for name in names:
         if name not in tensors:
             near = difflib.get_close_matches(name, list(tensors)[:20000], 3, 0.4) or [t.name for t in graph.outputs]
             raise InvalidInputError(f"no tensor is called '{name}'; the nearest names are {listed(near)}")
-    graph.outputs = [tensors[name] for name in dict.fromkeys(names)]
+    graph.outputs = list(dict.fromkeys(tensors[name] for name in names))
     graph.prune()
     needed = {*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads())}
     graph.inputs = [tensor for tensor in graph.inputs if tensor in needed]

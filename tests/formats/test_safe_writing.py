@@ -103,8 +103,9 @@ def test_ctrl_c_between_the_data_file_and_the_model(tmp_path, source, earlier, m
 # The command, with something that befalls it once half of the weights are written. It prints any child that is left.
 BEFALLEN = """import atexit, os, resource, signal, sys
 from padconv.cli.main import main
+from padconv.formats import weights
 from padconv.formats.onnx import write as onnx_write
-from padconv.formats.tflite import write as tflite_write, weights
+from padconv.formats.tflite import write as tflite_write
 
 def write_array(file, array):
     weights.write_array(file, array[: len(array) // 2])

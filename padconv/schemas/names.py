@@ -1,0 +1,37 @@
+"""Names of tensors and files, as text for people shows them. JSON keeps them whole."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+
+_MOST_LISTED = 8
+_QUOTED_CHAIN = re.compile(r"(?<!\w)'([^'; ]+;[^' ]+)'(?!\w)")
+
+
+def listed(names: Iterable[str]) -> str:
+    quoted = [f"'{name}'" for name in names]
+    if len(quoted) > _MOST_LISTED:
+        return f"{', '.join(quoted[: _MOST_LISTED - 1])} and {len(quoted) - _MOST_LISTED + 1} more"
+    return ", ".join(quoted) or "none"
+
+
+def short_name(name: str) -> str:
+    """TensorFlow names a fused result after all of its parts, with semicolons between them. The first tells it."""
+    first, _, rest = name.partition(";")
+    return f"{first};..." if first and len(rest) > len("...") else name
+
+
+def with_short_names(text: str) -> str:
+    """A message in which each quoted name is short."""
+    return _QUOTED_CHAIN.sub(lambda found: f"'{short_name(found[1])}'", text)
+
+
+def file_names(a: str, b: str) -> tuple[str, str]:
+    """The shortest ends of two paths that tell them apart."""
+    first, second = PurePath(a).parts, PurePath(b).parts
+    for length in range(1, max(len(first), len(second)) + 1):
+        if first[-length:] != second[-length:]:
+            return str(PurePath(*first[-length:])), str(PurePath(*second[-length:]))
+    return PurePath(a).name, PurePath(b).name
