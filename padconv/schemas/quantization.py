@@ -2,41 +2,84 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+_HASHED_SCALES = 4  # enough to tell most tensors apart; blockwise weights have millions
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index of `axis`."""
+    """real = (stored - zero_point) * scale, with one pair for the tensor, each index of `axis`, or each block.
+
+    A block is a run of `block_size` weights along `axis`; the last may be shorter. Blockwise parameters have the
+    tensor's shape, but for one entry a block on that axis, and their scales may be zero or negative.
+    """
 
     dtype: np.dtype[Any]
     scale: NDArray[np.float32]
     zero_point: NDArray[np.int64]
     axis: int | None = None
     packed: bool = False  # four bits a value in a file, though held as int8
+    block_size: int = 0
+    dynamic_range: bool = False  # of weights: their layer may round its float input to 8 bits at run time
 
     @classmethod
-    def of(cls, dtype: Any, scale: Any, zero_point: Any = 0, axis: int = 0, packed: bool = False) -> Quantization:
+    def of(
+        cls, dtype: Any, scale: Any, zero_point: Any = 0, axis: int = 0, packed: bool = False, *, bits: int = 0
+    ) -> Quantization:
+        """Per tensor or per channel. `bits` is 4 for weights that are held as int8, and by default the type's."""
         scales = np.asarray(scale, np.float32).reshape(-1)
         zeros = np.broadcast_to(np.asarray(zero_point).astype(np.int64).reshape(-1), scales.shape)
-        return cls(np.dtype(dtype), scales, zeros, axis if scales.size > 1 else None, packed)
+        return cls(np.dtype(dtype), scales, zeros, axis if scales.size > 1 else None, packed or bits == 4)
+
+    @classmethod
+    def blockwise(cls, scale: Any, zero_point: Any = 0, *, axis: int, block_size: int, bits: int) -> Quantization:
+        """For signed weights of 4 or 8 bits, held as int8."""
+        scales = np.asarray(scale, np.float32)
+        zeros = np.broadcast_to(np.asarray(zero_point).astype(np.int64), scales.shape)
+        return cls(np.dtype(np.int8), scales, zeros, axis, bits == 4, block_size)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Quantization) and (self is other or self._key() == other._key())
+        if self is other:
+            return True
+        return (
+            isinstance(other, Quantization)
+            and self._layout() == other._layout()
+            and np.array_equal(self.scale, other.scale)
+            and np.array_equal(self.zero_point, other.zero_point)
+        )
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash((self._layout(), *self.scale.flat[:_HASHED_SCALES]))
 
-    def _key(self) -> tuple[object, ...]:
-        return self.dtype, self.axis, self.packed, self.scale.tobytes(), self.zero_point.tobytes()
+    def _layout(self) -> tuple[object, ...]:
+        return self.dtype, self.bits, self.axis, self.block_size, self.dynamic_range
+
+    @property
+    def bits(self) -> int:
+        """What a value takes in a file."""
+        return 4 if self.packed else 8 * self.dtype.itemsize
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest stored integer."""
+        if self.dtype.kind == "u":
+            return 0, 2**self.bits - 1
+        return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
 
     @property
     def step(self) -> float:
-        return float(self.scale.max())
+        """The largest distance between two neighbouring real values."""
+        return float(np.abs(self.scale).max())
+
+    def is_per_channel(self, axis: int) -> bool:
+        """Whether each index of `axis` has a single scale, its own or the whole tensor's."""
+        return not self.block_size and self.axis in (None, axis)
 
     @property
     def symmetric(self) -> bool:
@@ -51,29 +94,44 @@ class Quantization:
     def nearest(self, real: float) -> float:
         return float(self.real(self.stored(real)))
 
-    def _along(self, values: NDArray[Any], rank: int) -> NDArray[Any]:
-        return values.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
+    def _spread(self, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """Scales or zero points, so that they broadcast against a tensor of this shape."""
+        if self.block_size and self.axis is not None:
+            return values.take(np.arange(shape[self.axis]) // self.block_size, self.axis)
+        return values.reshape([-1 if axis == self.axis else 1 for axis in range(len(shape))])
 
     def real(self, stored: NDArray[Any]) -> NDArray[np.float32]:
         shifted: NDArray[Any] = stored.astype(np.int64 if stored.itemsize > 2 else np.float32)
-        shifted -= self._along(self.zero_point, stored.ndim).astype(shifted.dtype)
-        return np.asarray(shifted * self._along(self.scale, stored.ndim), np.float32)
+        shifted -= self._spread(self.zero_point.astype(shifted.dtype), stored.shape)
+        return np.asarray(shifted * self._spread(self.scale, stored.shape), np.float32)
 
     def stored(self, real: Any) -> NDArray[Any]:
         values = np.asarray(real, np.float64 if self.dtype.itemsize > 2 else np.float32)
-        limits = np.iinfo(self.dtype)
+        low, high = self.limits
         with np.errstate(all="ignore"):
-            steps = np.rint(values / self._along(self.scale, values.ndim)) + self._along(self.zero_point, values.ndim)
-            return np.where(np.isnan(steps), 0, np.minimum(np.maximum(steps, limits.min), limits.max)).astype(
-                self.dtype
-            )
+            steps = np.rint(values / self._spread(self.scale, values.shape))
+            steps = steps + self._spread(self.zero_point, values.shape)
+            return np.where(np.isnan(steps), 0, np.minimum(np.maximum(steps, low), high)).astype(self.dtype)
 
     def stored_as(self, dtype: Any) -> Quantization:
-        """The same 8-bit parameters with the other signedness. Any others stay as they are."""
+        """The same 8-bit parameters with the other signedness. Any others, and blockwise ones, stay as they are."""
         target = np.dtype(dtype)
-        if self.dtype.itemsize != 1 or self.dtype == target or self.packed:
+        if self.bits != 8 or self.dtype == target or self.block_size:
             return self
         return replace(self, dtype=target, zero_point=self.zero_point + (128 if target == np.uint8 else -128))
 
+    def with_bits(self, bits: int) -> Quantization:
+        """The same parameters, for int8 values that are stored in 4 or in 8 bits."""
+        return replace(self, packed=bits == 4)
+
     def on_axis(self, axis: int) -> Quantization:
+        """Per-channel parameters, once their axis has another place."""
         return self if self.axis is None else replace(self, axis=axis)
+
+    def transposed(self, perm: Sequence[int]) -> Quantization:
+        if self.axis is None:
+            return self
+        moved = self.on_axis(perm.index(self.axis))
+        if not self.block_size:
+            return moved
+        return replace(moved, scale=self.scale.transpose(perm), zero_point=self.zero_point.transpose(perm))
