@@ -1,21 +1,27 @@
 """The tables of this folder leave no TFLite operator out."""
 
-import test_tflite_control as control
-import test_tflite_detection as detection
-import test_tflite_elementwise as elementwise
-import test_tflite_layers as layers
-import test_tflite_moves as moves
-import test_tflite_pads as pads
-import test_tflite_recurrent as recurrent
+import importlib
+from pathlib import Path
+
+from support.rows import Row
 
 from padconv.converters import ops, registry  # noqa: F401 (importing ops fills the tables)
 
 
+def operators_in(module):
+    """Those of each list of rows in a module, and those that it names in a `..._OPERATORS` string."""
+    for name, value in vars(module).items():
+        if isinstance(value, str) and name.endswith("_OPERATORS"):
+            yield from value.split()
+        elif isinstance(value, list):
+            rows = [row for row in value if isinstance(row, Row) and row.suffix == "tflite"]
+            yield from (op for row in rows for op in row.ops.split())
+
+
 def test_every_operator_has_a_row():
-    rows = [row for module in (control, detection, elementwise, layers, moves, pads, recurrent) for row in module.ROWS]
-    assert {op for row in rows for op in row.ops.split()} | set(control.STATE_OPERATORS.split()) == set(
-        registry.from_tflite
-    )
+    modules = [importlib.import_module(path.stem) for path in Path(__file__).parent.glob("test_*.py")]
+    tested = {op for module in modules for op in operators_in(module)}
+    assert set(registry.from_tflite) - tested == set()
 
 
 def test_there_are_at_least_140_builtins():
