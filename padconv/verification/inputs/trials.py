@@ -122,7 +122,7 @@ class Trials:
     def _generated(self) -> list[Trial]:
         self.generator = Generator(self.pair, self.links, self.options.seed)
         self.declared = generated.declared_shapes(self.links)
-        count = max(self.options.samples, STEPS_WITH_STATE if self.stateful else 0)
+        count = max(self.options.samples or 3, STEPS_WITH_STATE if self.stateful else 0)
         ranges = generated.INTEGER_RANGES if self.generator.domains else [None]
         attempts = ((*sized, integers) for integers in ranges for sized in self._sized(generated.sizings(), []))
         trials, sizing, integers = self._first_that_runs(attempts, range(count))

@@ -1,0 +1,95 @@
+"""Recordings, for an input that takes a waveform. No model file says its sample rate, so nothing is resampled."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from padconv.formats.containers.source import naming
+from padconv.formats.samples.base import Remarks, Sample, SampleInput
+from padconv.schemas.errors import InvalidInputError, one_line
+from padconv.schemas.graph import Array
+
+SUFFIXES = (".wav", ".wave", ".flac")
+_RATE_NAMES = ("sr", "rate", "sample_rate", "sampling_rate")
+_STEREO = 2
+_LONGEST_CLIP = 30  # seconds, for an input of dynamic length; speech models are trained on no more
+
+
+def is_sample_rate(name: str) -> bool:
+    return name.lower() in _RATE_NAMES
+
+
+def time_axis(port: SampleInput) -> int | None:
+    """The only long axis, or else the last dynamic one. An input with two long axes takes features, not sound."""
+    shape = port.tensor.shape
+    long = [axis for axis, size in enumerate(shape) if isinstance(size, int) and size > _STEREO]
+    dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int) and (axis or len(shape) == 1)]
+    if len(shape) > 3 or len(long) > 1 or (long and dynamic):
+        return None
+    return next(iter(long + dynamic[::-1]), None)
+
+
+def takes_sound(port: SampleInput) -> bool:
+    return time_axis(port) is not None and (port.takes_real_values or port.tensor.stored == np.int16)
+
+
+class Recording:
+    """A file that is longer than the input gives consecutive clips. The last one ends in silence."""
+
+    def __init__(self, path: Path, port: SampleInput, rate_ports: Sequence[SampleInput], remarks: Remarks) -> None:
+        self.path, self.port, self.rate_ports = path, port, rate_ports
+        with self._open() as file:
+            self.rate, frames, channels = int(file.samplerate), int(file.frames), int(file.channels)
+            if not frames:
+                raise InvalidInputError("the recording is empty; remove it")
+        self.axis = time_axis(port) or 0
+        length = port.tensor.shape[self.axis]
+        self.padded = isinstance(length, int)
+        self.length = length if isinstance(length, int) else _LONGEST_CLIP * self.rate
+        self.count = math.ceil(frames / self.length)
+        self.shape = [size if isinstance(size, int) else 1 for size in port.tensor.shape]
+        del self.shape[self.axis]
+        self.stereo = channels == _STEREO and self.shape[-1:] == [_STEREO]
+        scaled = "from -1 to 1" if port.takes_real_values else "16-bit integers"
+        remarks.note(f"recordings are fed at their own rate, {self.rate} Hz, with values {scaled}")
+        if channels > 1 and not self.stereo:
+            remarks.note(f"recordings with several channels are averaged to one for input '{port.name}'")
+        if self.count > 1 or (self.padded and frames < self.length):
+            remarks.note(f"recordings are cut into clips of {self.length} frames, or padded with silence")
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        import soundfile
+
+        with naming(str(self.path)):
+            try:
+                with self.path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+                    yield file
+            except (OSError, soundfile.LibsndfileError) as error:
+                cause = one_line(getattr(error, "error_string", error), 80)
+                raise InvalidInputError(f"cannot read the recording ({cause}); save it as PCM WAV") from error
+
+    def read(self, indices: Sequence[int]) -> Iterator[Sample]:
+        with self._open() as file:
+            for index in indices:
+                file.seek(index * self.length)
+                clip = file.read(self.length, "float32", always_2d=True, fill_value=0 if self.padded else None)
+                inputs = {self.port.tensor: self._laid_out(clip)}
+                for port in self.rate_ports:
+                    inputs[port.tensor] = np.full([1] * port.tensor.rank, self.rate)
+                seconds = index * self.length / self.rate
+                yield Sample(f"{self.path} from {seconds:.4g} s" if self.count > 1 else str(self.path), inputs)
+
+    def _laid_out(self, clip: Array) -> Array:
+        channels = clip.T if self.stereo else clip.mean(axis=1)
+        values = np.moveaxis(np.broadcast_to(channels, [*self.shape, len(clip)]), -1, self.axis)
+        if self.port.takes_real_values:
+            return values
+        limits = np.iinfo(np.int16)
+        return np.asarray(np.clip(np.rint(values * -limits.min), limits.min, limits.max))

@@ -1,0 +1,168 @@
+"""Images: turned upright, resized, normalised and laid out for an input."""
+
+from __future__ import annotations
+
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from padconv.formats.containers.source import naming
+from padconv.formats.samples.base import Remarks, Sample, SampleInput
+from padconv.formats.samples.fitting import channel_axis
+from padconv.schemas.errors import InvalidInputError, one_line
+from padconv.schemas.graph import Array
+from padconv.schemas.options import Normalization
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# Pillow knows more, but some of those are no pictures (HDF5, MPEG), and for EPS it starts another program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_WHITE = 255
+_WHITE_16_BITS = 65535
+_LONGEST_SIDE = 640  # where the model leaves the size free; a photograph as taken would need gigabytes of activations
+_STRIDE = 32  # detectors and segmenters halve an image five times, and then need the halves to fit
+
+
+def _open(path: Path) -> Image:
+    from PIL import Image
+
+    Image.init()
+    with warnings.catch_warnings(action="ignore"):  # of damaged EXIF data and of large images, which both still load
+        return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def is_image(path: Path) -> bool:
+    """By its content, whatever its name."""
+    from PIL import Image
+
+    try:
+        _open(path).close()
+    except (OSError, ValueError):
+        return False
+    except Image.DecompressionBombError:  # it is one, and reading it says why it is refused
+        pass
+    return True
+
+
+def takes_images(port: SampleInput) -> bool:
+    return channel_axis(port) is not None and (port.takes_real_values or port.tensor.stored.kind in "iu")
+
+
+def batch_size(port: SampleInput) -> int:
+    size = port.tensor.shape[0] if port.tensor.rank == 4 else 1
+    return size if isinstance(size, int) and size > 0 else 1
+
+
+class ImageBatch:
+    """As many images as the input's batch holds."""
+
+    count = 1
+
+    def __init__(
+        self, paths: Sequence[Path], port: SampleInput, normalization: Normalization, remarks: Remarks
+    ) -> None:
+        self.paths, self.port, self.normalization, self.remarks = paths, port, normalization, remarks
+        self.channels_last = channel_axis(port) == -1
+        first, second, third = (size if isinstance(size, int) else None for size in port.tensor.shape[-3:])
+        channels, self.height, self.width = (third, first, second) if self.channels_last else (first, second, third)
+        self.channels = channels or 3
+
+    def read(self, indices: Sequence[int]) -> Iterator[Sample]:
+        images: list[Array] = []
+        for path in self.paths:
+            images.append(self._pixels(path, images[0].shape[:2] if images else None))
+        batch = self._normalized(np.stack(images))
+        if not self.channels_last:
+            batch = batch.transpose(0, 3, 1, 2)
+        yield Sample(str(self.paths[0]), {self.port.tensor: batch if self.port.tensor.rank == 4 else batch[0]})
+
+    def _pixels(self, path: Path, size: tuple[int, ...] | None) -> Array:
+        """Rows, columns and channels, from 0 to 255."""
+        from PIL import Image, ImageOps
+
+        with naming(str(path)), warnings.catch_warnings(action="ignore"):
+            try:
+                with _open(path) as stored:
+                    image = ImageOps.exif_transpose(stored)
+                height, width = size or self._size(image.height, image.width)
+                image = _in_mode(image, self.channels).resize((width, height), Image.Resampling.BILINEAR)
+            except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError) as error:
+                raise InvalidInputError(f"cannot read the image ({one_line(error, 80)}); remove it") from error
+        pixels = np.asarray(image, np.float32).reshape(height, width, -1)
+        if image.mode == "F" and self.channels > 1:
+            pixels = np.repeat(pixels, self.channels, axis=2)
+            pixels[..., 3:] = _WHITE
+        return pixels
+
+    def _size(self, height: int, width: int) -> tuple[int, int]:
+        """A dynamic height or width keeps the image's proportions."""
+        if self.height and self.width:
+            return self.height, self.width
+        self.remarks.note(
+            f"input '{self.port.name}' has a dynamic size, so images keep their proportions, in multiples of {_STRIDE} "
+            "pixels; --input-shape sets another size"
+        )
+        if self.height:
+            scale = self.height / height
+        elif self.width:
+            scale = self.width / width
+        else:
+            scale = min(_LONGEST_SIDE / max(height, width), 1)
+        rows, columns = (max(round(size * scale / _STRIDE), 1) * _STRIDE for size in (height, width))
+        return self.height or rows, self.width or columns
+
+    def _normalized(self, pixels: Array) -> Array:
+        name, dtype = self.port.name, self.port.tensor.stored
+        if self.normalization != Normalization():
+            values = _normalize(pixels, self.normalization, -1)
+        elif self.port.takes_real_values:
+            self.remarks.note("pixels are scaled to 0..1; pass --mean and --std if the model expects another range")
+            values = pixels / np.float32(_WHITE)
+        elif dtype == np.int8:
+            raise InvalidInputError(f"input '{name}' is int8 with no scale; pass --mean 128 to shift pixels into it")
+        else:
+            self.remarks.note(f"pixels stay at 0..255, as input '{name}' is {dtype} with no scale")
+            values = pixels
+        return values if self.port.takes_real_values else np.rint(values)
+
+
+def _in_mode(image: Image, channels: int) -> Image:
+    """Pillow would clip deep grey images at 255, so they stay grey, as floats from 0 to 255."""
+    from PIL import Image
+
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.asarray(image, np.float32)
+        if image.mode != "F":
+            values = values * np.float32(_WHITE / _WHITE_16_BITS)
+        elif values.max() <= 1:
+            values = values * np.float32(_WHITE)
+        return Image.fromarray(values)
+    if image.mode == "LAB":  # it converts to nothing else
+        image = image.convert("RGB")
+    return image.convert(_MODES[channels])
+
+
+def normalize_array(port: SampleInput, array: Array, normalization: Normalization, remarks: Remarks) -> Array:
+    """With --mean or --std, an array for an image input holds pixels. Without them it is fed as it is."""
+    axis = channel_axis(port)
+    if normalization == Normalization() or axis is None or not port.takes_real_values:
+        return array
+    remarks.note(f"arrays for input '{port.name}' are taken as pixels, to which --mean and --std apply")
+    return _normalize(array.astype(np.float32), normalization, axis)
+
+
+def _normalize(pixels: Array, normalization: Normalization, axis: int) -> Array:
+    channels = pixels.shape[axis]
+    for flag, values in (("--mean", normalization.mean), ("--std", normalization.std)):
+        if len(values) not in (0, 1, channels):
+            raise InvalidInputError(f"{flag} has {len(values)} values; give 1, or {channels}: one for each channel")
+    shape = (-1, *[1] * (-axis - 1))
+    mean = np.array(normalization.mean or 0, np.float32).reshape(shape)
+    std = np.array(normalization.std or 1, np.float32).reshape(shape)
+    return np.asarray((pixels - mean) / std)

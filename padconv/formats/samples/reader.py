@@ -1,0 +1,156 @@
+"""Find the samples under a path, and stream them in the form that a model's inputs take."""
+
+from __future__ import annotations
+
+import bisect
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from padconv.formats.containers.source import naming
+from padconv.formats.samples import arrays, audio, images, onnx_data
+from padconv.formats.samples.base import Remarks, Sample, SampleFile, SampleInput
+from padconv.formats.samples.fitting import typed
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.names import listed
+from padconv.schemas.options import Normalization
+
+
+class SampleSet:
+    """Only headers are read at first, and then one sample at a time, as often as they are asked for.
+
+    An image or a recording feeds one input. With `partial`, the model's other inputs are left to the caller.
+    """
+
+    def __init__(
+        self, path: Path, inputs: Sequence[SampleInput], normalization: Normalization, partial: bool = False
+    ) -> None:
+        self.path, self.inputs, self.normalization, self.partial = path, inputs, normalization, partial
+        self._remarks = Remarks()
+        try:
+            self._files = self._find()
+        except OSError as error:
+            with naming(str(error.filename or path)):
+                raise InvalidInputError(f"cannot read samples ({error.strerror})") from error
+        if normalization != Normalization() and not self._takes_pixels():
+            self._remarks.warn("normalization", "--mean and --std change nothing, as these samples are no images")
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._remarks.notes)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._remarks.warnings.values())
+
+    def __len__(self) -> int:
+        return sum(file.count for file in self._files)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.read(range(len(self)))
+
+    def read(self, indices: Iterable[int]) -> Iterator[Sample]:
+        """The samples with these indices, in ascending order."""
+        wanted, start = sorted(set(indices)), 0
+        for file in self._files:
+            own = wanted[bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, start + file.count)]
+            if own:
+                yield from map(self._typed, file.read([index - start for index in own]))
+            start += file.count
+
+    def _typed(self, sample: Sample) -> Sample:
+        with naming(sample.label):
+            sample.inputs = {
+                port.tensor: typed(port, sample.inputs[port.tensor], sample.label, self._remarks)
+                for port in self.inputs
+                if port.tensor in sample.inputs
+            }
+        return sample
+
+    def _takes_pixels(self) -> bool:
+        if isinstance(self._files[0], arrays.ArrayFile):
+            return any(images.takes_images(port) and port.takes_real_values for port in self.inputs)
+        return isinstance(self._files[0], images.ImageBatch)
+
+    def _find(self) -> Sequence[SampleFile]:
+        if not self.path.is_dir():
+            if not self.path.is_file():
+                raise InvalidInputError(f"{self.path}: no such file; check the path")
+            is_array = self.path.suffix.lower() in arrays.SUFFIXES
+            return (not is_array and self._media([self.path])) or self._arrays([self.path])
+        if folders := onnx_data.data_sets(self.path):
+            return [onnx_data.DataSet(folder, self.inputs, self._remarks) for folder in folders]
+        paths = _files_under(self.path)
+        stored = [path for path in paths if path.suffix.lower() in arrays.SUFFIXES and path.parent == self.path]
+        try:
+            found = self._arrays(stored) or self._media(paths)
+        except InvalidInputError:
+            # Labels are often kept beside the images, as an array that fits no input.
+            if not stored or not (found := self._media(paths)):
+                raise
+        if not found:
+            raise InvalidInputError(
+                f"{self.path}: the folder holds no .npy or .npz file, image, WAV file or test_data_set_N folder"
+            )
+        return found
+
+    def _arrays(self, paths: Sequence[Path]) -> Sequence[SampleFile]:
+        return [arrays.ArrayFile(path, self.inputs, self.normalization, self._remarks) for path in paths]
+
+    def _media(self, paths: Sequence[Path]) -> Sequence[SampleFile]:
+        recordings = [path for path in paths if path.suffix.lower() in audio.SUFFIXES]
+        pictures = [path for path in paths if images.is_image(path)]
+        if recordings and (not pictures or any(map(audio.takes_sound, self.inputs))):
+            self._note_skipped(paths, recordings, "recordings")
+            return self._recordings(recordings)
+        if pictures:
+            self._note_skipped(paths, pictures, "images")
+            return self._images(pictures)
+        return []
+
+    def _images(self, paths: Sequence[Path]) -> Sequence[SampleFile]:
+        port = self._fed_by("images", images.takes_images, self.inputs)
+        size = images.batch_size(port)
+        # The first images fill up the last batch.
+        batches = [[paths[n % len(paths)] for n in range(start, start + size)] for start in range(0, len(paths), size)]
+        return [images.ImageBatch(batch, port, self.normalization, self._remarks) for batch in batches]
+
+    def _recordings(self, paths: Sequence[Path]) -> Sequence[SampleFile]:
+        rates = [port for port in self.inputs if audio.is_sample_rate(port.name)]
+        port = self._fed_by("recordings", audio.takes_sound, [port for port in self.inputs if port not in rates])
+        found = [audio.Recording(path, port, rates, self._remarks) for path in paths]
+        odd = next((each for each in found if each.rate != found[0].rate), None)
+        if odd is not None and not rates:
+            with naming(str(odd.path)):
+                raise InvalidInputError(
+                    f"it has {odd.rate} Hz, but {paths[0].name} has {found[0].rate} Hz; resample to the model's rate"
+                )
+        return found
+
+    def _fed_by(self, kind: str, takes: Callable[[SampleInput], bool], ports: Sequence[SampleInput]) -> SampleInput:
+        """The one input that can take files of this kind."""
+        able = [port for port in ports if takes(port)]
+        cure = "save each sample's arrays with numpy.savez"
+        with naming(str(self.path)):
+            if not able:
+                raise InvalidInputError(f"{kind} do not fit {' or '.join(map(str, ports[:3]))}; {cure}")
+            if len(able) > 1:
+                raise InvalidInputError(f"{kind} could feed any of the inputs {listed(p.name for p in able)}; {cure}")
+            others = [port.name for port in ports if port is not able[0]]
+            if others and not self.partial:
+                raise InvalidInputError(f"{kind} feed '{able[0].name}', but nothing feeds {listed(others)}; {cure}")
+        return able[0]
+
+    def _note_skipped(self, paths: Sequence[Path], used: Sequence[Path], kind: str) -> None:
+        if skipped := sorted(set(paths).difference(used)):
+            more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
+            self._remarks.note(f"files that are no {kind} were skipped: {skipped[0].name!r}{more}")
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Data sets keep each class in a folder of its own. Hidden files are the file manager's."""
+    found = []
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(root, name) for name in sorted(names) if not name.startswith(".")]
+    return [path for path in found if path.is_file()]
