@@ -94,23 +94,25 @@ class Quantization:
     def nearest(self, real: float) -> float:
         return float(self.real(self.stored(real)))
 
-    def _spread(self, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-        """Scales or zero points, so that they broadcast against a tensor of this shape."""
+    def spread(self, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """One value for each scale, laid out to broadcast against a tensor of this shape."""
         if self.block_size and self.axis is not None:
-            return values.take(np.arange(shape[self.axis]) // self.block_size, self.axis)
+            length = shape[self.axis]
+            repeated = values.repeat(min(self.block_size, length), self.axis)
+            return repeated[(slice(None),) * self.axis + (slice(length),)]
         return values.reshape([-1 if axis == self.axis else 1 for axis in range(len(shape))])
 
     def real(self, stored: NDArray[Any]) -> NDArray[np.float32]:
         shifted: NDArray[Any] = stored.astype(np.int64 if stored.itemsize > 2 else np.float32)
-        shifted -= self._spread(self.zero_point.astype(shifted.dtype), stored.shape)
-        return np.asarray(shifted * self._spread(self.scale, stored.shape), np.float32)
+        shifted -= self.spread(self.zero_point.astype(shifted.dtype), stored.shape)
+        return np.asarray(shifted * self.spread(self.scale, stored.shape), np.float32)
 
     def stored(self, real: Any) -> NDArray[Any]:
         values = np.asarray(real, np.float64 if self.dtype.itemsize > 2 else np.float32)
         low, high = self.limits
         with np.errstate(all="ignore"):
-            steps = np.rint(values / self._spread(self.scale, values.shape))
-            steps = steps + self._spread(self.zero_point, values.shape)
+            steps = np.rint(values / self.spread(self.scale, values.shape))
+            steps = steps + self.spread(self.zero_point, values.shape)
             return np.where(np.isnan(steps), 0, np.minimum(np.maximum(steps, low), high)).astype(self.dtype)
 
     def stored_as(self, dtype: Any) -> Quantization:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from padconv.converters.backends.base import Backend
 from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
@@ -9,9 +11,10 @@ from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.blockwise import blockwise_layer_to_tflite
 from padconv.converters.ops.common.forms import merge_axes
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.schemas.graph import FLOAT, Tensor
+from padconv.schemas.graph import FLOAT, INT32, Tensor
 
 
 def swapped(b: Builder, x: Tensor) -> Tensor:
@@ -74,6 +77,11 @@ def _as_matrix(b: Backend, x: Tensor, weights: Tensor, bias: Tensor | None) -> T
 def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
     if x.rank > b.ranks.dense:
         return _as_matrix(b, x, weights, bias)
+    if weights.quant is not None and weights.quant.block_size:
+        return blockwise_layer_to_tflite(b, x, weights, bias)
+    dynamic_range = x.quant is None and weights.quant is not None
+    if weights.quant is not None and dynamic_range:
+        weights = b.requantize(weights, weights.quant.stored_as(np.int8))
     bias = bias_to_tflite(b, x, weights, bias, weights.shape[0])
     keep, maker = x.rank != 2, x.producer
     if (
@@ -84,7 +92,7 @@ def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | 
         and 1 < maker.inputs[0].rank <= 4
     ):
         x = maker.inputs[0]  # the kernel flattens its input by itself
-    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=keep)
+    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=keep, asymmetric_quantize_inputs=dynamic_range)
 
 
 def _before_swap(x: Tensor) -> Tensor | None:
@@ -109,8 +117,28 @@ def matmul_to_tflite(b: TFLiteBackend, x: Tensor, y: Tensor) -> Tensor | list[Te
     return b.emit("BATCH_MATMUL", x, plain or y, adj_y=plain is not None)
 
 
+def _dynamic_range_product(b: OnnxBackend, x: Tensor, weights: Tensor) -> Tensor:
+    """In the form that ONNX Runtime's quantiser writes, and that its optimiser makes one operator of."""
+    quant, byte = weights.quant, np.dtype(np.uint8)
+    assert quant is not None and weights.data is not None
+    made = [Tensor(byte, x.shape), Tensor(FLOAT, ()), Tensor(byte, ())]
+    stored, scale, zero = b.emit("DynamicQuantizeLinear", x, out=made)
+    columns = Tensor.constant(weights.data.T, name=weights.name)
+    column_zero = Tensor.constant(quant.zero_point[0], quant.dtype)
+    [sums] = b.emit("MatMulInteger", stored, columns, zero, column_zero, out=[Tensor(INT32, b.out.shape)])
+    return b.mul(b.cast(sums, FLOAT), b.mul(scale, quant.scale))
+
+
 @to_onnx("Gemm")
 def gemm_to_onnx(b: OnnxBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+    if weights.quant is not None and b.out.quant is None:
+        # ONNX Runtime finds its blockwise kernel in a DequantizeLinear that feeds a MatMul.
+        y = (
+            b.op("MatMul", x, swapped(b, weights))
+            if weights.quant.block_size
+            else _dynamic_range_product(b, x, weights)
+        )
+        return y if bias is None else b.add(y, bias)
     if x.rank == 2:
         return b.emit("Gemm", x, weights, bias, transB=1)
     if weights.data is not None and not (weights.quant or b.out.quant):

@@ -1,0 +1,44 @@
+"""Which nodes with float activations have a kernel that reads their quantised weights as they are stored."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.quantization import Quantization
+
+FEWEST_BLOCKWISE_OUTPUTS = 4  # LiteRT's own blockwise kernel takes no narrower layer
+_BLOCK_MULTIPLE = 16  # XNNPACK needs 32, and leaves blocks of 16 to that kernel
+# TFLite stores block scales as float16. An offset is up to 136 scales, and has to fit too.
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-14, 2.0**8
+
+
+def _matrix_quant(node: Node, weights: Tensor) -> Quantization | None:
+    """The quantisation of a constant matrix that is the node's only quantised tensor."""
+    others = [t for t in node.inputs + node.outputs if t is not weights]
+    if weights.data is None or weights.rank != 2 or not weights.size or any(t.quant for t in others):
+        return None
+    return weights.quant if weights.quant and weights.quant.bits <= 8 else None
+
+
+def is_row_lookup(node: Node) -> bool:
+    """Whether a Gather picks rows of a matrix that is quantised by row, or in blocks along its rows."""
+    quant = _matrix_quant(node, node.inputs[0])
+    if quant is None or node.attrs["axis"] != 0:
+        return False
+    whole_bytes = quant.bits == 8 or (quant.block_size or np.shape(node.inputs[0].data)[1]) % 2 == 0
+    return whole_bytes and quant.axis == (1 if quant.block_size else 0)
+
+
+def is_dynamic_range_layer(node: Node) -> bool:
+    """Whether a Gemm is meant to round its input at run time, and multiply integers."""
+    quant = _matrix_quant(node, node.inputs[1])
+    return quant is not None and quant.dynamic_range and quant.bits == 8 and quant.symmetric and quant.is_per_channel(0)
+
+
+def is_litert_blockwise_layer(node: Node) -> bool:
+    """Whether LiteRT's blockwise kernel can run a Gemm."""
+    quant = _matrix_quant(node, node.inputs[1])
+    if quant is None or not quant.block_size or quant.axis != 1 or quant.block_size % _BLOCK_MULTIPLE:
+        return False
+    return len(quant.scale) >= FEWEST_BLOCKWISE_OUTPUTS and _LEAST_SCALE <= quant.step <= _GREATEST_SCALE
