@@ -1,0 +1,1 @@
+"""The engines that `--target` names, one file each. `process.EngineProcess` runs any of them."""

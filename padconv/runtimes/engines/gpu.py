@@ -1,0 +1,133 @@
+"""LiteRT's GPU accelerator. It needs a driver, but no GPU: a software Vulkan driver runs the same shaders."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from padconv.runtimes.engines import gpu_placement
+from padconv.runtimes.engines.base import Engine, EngineMissing, Facts, Log, import_engine
+from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
+from padconv.schemas.model import Model, Signature
+
+_NO_DRIVER = (
+    "LiteRT's GPU accelerator finds no driver; for a software one, run: apt-get install libvulkan1 && "
+    "micromamba create -p ~/lavapipe -c conda-forge mesa-lavapipe && "
+    "export VK_ICD_FILENAMES=$(ls ~/lavapipe/share/vulkan/icd.d/*.json)"
+)
+_FINER_THAN_FLOAT16 = 1 + 2**-14
+_ERROR = re.compile(r"^(?:ERROR:|[EF]\d{4} .*?\]) (?!Following operations)(?:\[\S+\] )?(\w.*)", re.MULTILINE)
+
+
+def _litert() -> Any:
+    return import_engine("ai_edge_litert.compiled_model", "ai-edge-litert")
+
+
+def _options(float32: bool, with_cpu: bool) -> Any:
+    litert = _litert()
+    accelerators = litert.HardwareAccelerator.GPU
+    if with_cpu:
+        accelerators |= litert.HardwareAccelerator.CPU
+    return litert.Options(accelerators, gpu_options=litert.GpuOptions(enforce_f32=float32))
+
+
+def _compile_graph(graph: Graph, float32: bool = True, with_cpu: bool = True) -> Any:
+    from padconv.formats.tflite.write import write_tflite
+
+    file = io.BytesIO()
+    write_tflite(Model("tflite", graph), file)
+    return _litert().CompiledModel.from_buffer(file.getvalue(), options=_options(float32, with_cpu))
+
+
+@functools.cache
+def _has_float16() -> bool:
+    """Runs one operator on the GPU alone. A driver without float16 silently computes in float32."""
+    x, y = Tensor(FLOAT, (1, 4), "x"), Tensor(FLOAT, (1, 4), "y")
+    try:
+        model = _compile_graph(Graph([x], [Node("ABS", [x], [y])], [y]), float32=False, with_cpu=False)
+        inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+        inputs[0].write(np.full(4, _FINER_THAN_FLOAT16, FLOAT))
+        model.run_by_index(0, inputs, outputs)
+    except RuntimeError as error:
+        raise EngineMissing(_NO_DRIVER) from error
+    return bool(outputs[0].read(4, FLOAT)[0] == 1)
+
+
+class Gpu(Engine):
+    """In float32. What the accelerator does not take runs on the CPU."""
+
+    title = "LiteRT's GPU accelerator"
+    format = "tflite"
+    float32: ClassVar[bool] = True
+
+    @classmethod
+    def require(cls) -> None:
+        _has_float16()
+
+    def __init__(self, path: Path, log: Log) -> None:
+        super().__init__(path, log)
+        model = self.read()
+        self.graph = model.graph
+        self.compiled = _litert().CompiledModel.from_file(str(path), options=_options(self.float32, with_cpu=True))
+        self.compile_log = log.text()
+        # Buffers are in the order of the signature's names. A file without a signature gets one in its own order.
+        own = [(index, names) for index, (names, graph) in enumerate(model.signatures) if graph is model.graph]
+        self.index, names = own[0] if own else (0, Signature())
+        order = self.compiled.get_signature_by_index(self.index)
+        self.input_buffers = self.compiled.create_input_buffers(self.index)
+        self.output_buffers = self.compiled.create_output_buffers(self.index)
+        self.inputs = _by_tensor(self.graph.inputs, self.input_buffers, order["inputs"], names.inputs)
+        self.outputs = _by_tensor(self.graph.outputs, self.output_buffers, order["outputs"], names.outputs)
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        for buffer, feed in zip(self.inputs, feeds, strict=True):
+            buffer.write(feed.reshape(-1).view(np.uint8))  # as bytes, since the binding lacks int16 and others
+        self.compiled.run_by_index(self.index, self.input_buffers, self.output_buffers)
+        return [_read(buffer, tensor) for buffer, tensor in zip(self.outputs, self.graph.outputs)]
+
+    def facts(self) -> Facts:
+        placement = gpu_placement.find(self.graph, self.compile_log, self._log_of)
+        return Facts(version("ai-edge-litert"), placement, has_float16=_has_float16())
+
+    def _log_of(self, graph: Graph) -> str:
+        self.log.clear()
+        try:
+            _compile_graph(graph)
+        except RuntimeError:
+            return ""
+        return self.log.text()
+
+    @classmethod
+    def explain(cls, message: str, log: str) -> str:
+        """Its exceptions hold only places in its source."""
+        errors = _ERROR.findall(log)
+        return str(errors[0]) if errors else message
+
+
+class HalfGpu(Gpu):
+    """In float16, which is the accelerator's default."""
+
+    float32 = False
+
+
+def _by_tensor(
+    tensors: Sequence[Tensor], buffers: Sequence[Any], keys: Sequence[str], names: Mapping[str, str]
+) -> list[Any]:
+    if not names:
+        return list(buffers)
+    found = {names[key]: buffer for key, buffer in zip(keys, buffers)}
+    return [found[tensor.name] for tensor in tensors]
+
+
+def _read(buffer: Any, tensor: Tensor) -> Array:
+    shape = buffer.get_tensor_details()["shape"]
+    raw: Array = buffer.read(math.prod(shape) * tensor.stored.itemsize, np.uint8)
+    return raw.view(tensor.stored).reshape(shape)

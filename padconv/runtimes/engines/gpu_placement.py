@@ -1,0 +1,89 @@
+"""Which operators LiteRT's GPU accelerator leaves to the CPU. Its log has their number and types, but no names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Hashable
+
+from padconv.runtimes.engines.base import Placement
+from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+
+_COUNT = re.compile(r"(\d+) operations will run on the CPU")
+_REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*operations will run on the GPU", re.DOTALL)
+_STARTED = "-based API from graph"
+_STRANDED = "the accelerator takes only the longest run of operators that it supports"
+
+
+def find(graph: Graph, log: str, log_of: Callable[[Graph], str]) -> Placement:
+    """`log` is from compiling the graph. `log_of` compiles another one."""
+    count = _COUNT.search(log)
+    if count is None:
+        # It is silent when it takes everything, and also when it gives up.
+        return Placement(0 if _STARTED in log else len(graph.nodes))
+    refused = _refused(graph, _refusals(log), log_of)
+    taken = _longest_run(graph, refused)
+    left = [node for node in graph.nodes if node not in taken]
+    if len(left) != int(count[1]):  # it split the graph in some other way
+        left = list(refused)
+    return Placement(int(count[1]), {node.output.name: refused.get(node, _STRANDED) for node in left if node.outputs})
+
+
+def _refusals(log: str) -> dict[str, str]:
+    """A reason for each type of operator, from lines such as 'GATHER: Only support 1D indices'."""
+    block = _REFUSALS.search(log)
+    lines = (line.partition(": ") for line in (block[1].splitlines() if block else []))
+    return {op.replace("CUSTOM ", "CUSTOM:"): reason.strip() for op, _, reason in lines}
+
+
+def _refused(graph: Graph, by_type: dict[str, str], log_of: Callable[[Graph], str]) -> dict[Node, str]:
+    """Where a refused type has several nodes, each kind of them is compiled alone."""
+    refused: dict[Node, str] = {}
+    for op, reason in by_type.items():
+        nodes = [node for node in graph.nodes if node.op == op]
+        if len(nodes) == 1 or any(node.subgraphs() or not node.outputs for node in nodes):
+            refused |= dict.fromkeys(nodes, reason)
+            continue
+        reasons: dict[Hashable, str | None] = {}
+        for node in nodes:
+            kind = _kind(node)
+            if kind not in reasons:
+                reasons[kind] = _refusals(log_of(_alone(graph, node))).get(op)
+            if own := reasons[kind]:
+                refused[node] = own
+    return refused
+
+
+def _kind(node: Node) -> Hashable:
+    """All that the accelerator looks at: options, types, shapes, and small constants such as axes."""
+    tensors = [(t.stored, t.shape, t.data is None, t.known_items()) for t in node.inputs + node.outputs]
+    return repr(node.attrs), node.version, tuple(tensors)
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    producer = tensor.producer
+    if producer is None:
+        return tensor.data is not None
+    return producer.op in ("DEQUANTIZE", "DENSIFY") and _is_weight(producer.inputs[0])
+
+
+def _alone(graph: Graph, node: Node) -> Graph:
+    inputs = [t for t in dict.fromkeys(node.inputs) if t is not ABSENT and not t.variable and not _is_weight(t)]
+    nodes = [each for each in graph.needed(node.outputs, inputs) if each.outputs]
+    return Graph(inputs, nodes, node.outputs)
+
+
+def _longest_run(graph: Graph, refused: Collection[Node]) -> set[Node]:
+    """As TFLite partitions a graph: in turn, all supported or all refused nodes whose inputs are there."""
+    runs: list[set[Node]] = [set()]
+    pending, done = list(graph.nodes), set[Node]()
+    while pending:
+        supported, run = pending[0] not in refused, set()
+        for node in pending:
+            ready = all(t.producer is None or t.producer in done for t in node.inputs)
+            if ready and (node not in refused) == supported:
+                run.add(node)
+                done.add(node)
+        pending = [node for node in pending if node not in done]
+        if supported:
+            runs.append(run)
+    return max(runs, key=len)

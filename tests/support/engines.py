@@ -1,0 +1,46 @@
+"""Run a model file on one of the engines that `--target` names. A test is skipped where its engine is missing."""
+
+import atexit
+import functools
+
+import pytest
+
+from padconv.runtimes.engines.base import EngineMissing
+from padconv.runtimes.engines.process import EngineProcess
+
+_WHOLE_TEST_RUN = 3600  # seconds
+
+
+@functools.cache
+def _process(family):
+    process = EngineProcess(_WHOLE_TEST_RUN)
+    atexit.register(process.__exit__)
+    return process
+
+
+def need(engine):
+    """The engine's process, which all tests share. `engine` is a target's name, or `gpu-fp16`."""
+    process = _process(engine.removesuffix("-fp16"))
+    try:
+        process.require(engine)
+    except EngineMissing as error:
+        pytest.skip(str(error))
+    return process
+
+
+def run_on(engine, path, *feeds):
+    """The outputs, in order. Raises RunError if the engine refuses or crashes."""
+    process = need(engine)
+    process.load(engine, path)
+    return process.run(feeds)
+
+
+def facts_on(engine, path):
+    process = need(engine)
+    process.load(engine, path)
+    return process.facts()
+
+
+def left_to_cpu(engine, path):
+    """How many operators the accelerator of `gpu` or `ethos-u` does not take."""
+    return facts_on(engine, path).placement.on_cpu
