@@ -26,7 +26,7 @@ def weight_types(path, least=200):
     """The stored types of the constants that have at least so many elements."""
     tensors = (t for graph in read(path).graph.graphs() for t in graph.tensors())
     weights = (t for t in tensors if t.data is not None and t.size >= least)
-    return {"int4" if t.quant and t.quant.packed else t.stored.name for t in weights}
+    return {"int4" if t.quant and t.quant.bits == 4 else t.stored.name for t in weights}
 
 
 def quant(name, dtype, scale, zero_point=0):

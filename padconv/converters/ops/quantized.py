@@ -18,6 +18,7 @@ from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, DType, Tensor
 from padconv.schemas.quantization import Quantization
 
+_LARGEST_RESCALE = 2**7  # XNNPACK fails to prepare a QUANTIZE whose scales are further apart
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 
 from_tflite("QUANTIZE")(lambda b, x: x)  # the result takes its declared scale, as every result does
@@ -56,9 +57,9 @@ def _nibbles(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int) -> Tensor
     quant = _quant(x, np.dtype(np.int8), scale, zero, axis)
     if quant is None or x.data is None:
         return None
-    shift = 8 * (x.dtype.name == "uint4")
+    shift = 8 if x.dtype.name == "uint4" else 0
     zeros = quant.zero_point - shift
-    signed = Quantization.of(np.int8, quant.scale, zeros, quant.axis or 0, packed=not zeros.any())
+    signed = Quantization.of(np.int8, quant.scale, zeros, quant.axis or 0, bits=8 if zeros.any() else 4)
     return Tensor.constant(x.data.astype(np.int8) - np.int8(shift), quant=signed, name=x.name)
 
 
@@ -128,10 +129,23 @@ def requantize_to_tflite(b: TFLiteBackend, x: Tensor, **_: Any) -> Tensor:
         return x
     if b.out.quant is None:
         return b.as_float(x)
-    # The integer kernel takes neither every pair of types nor every ratio of scales.
-    same_width = x.quant is not None and x.data is None and x.stored.itemsize == b.out.stored.itemsize
-    direct = same_width and x.quant is not None and 2**-7 <= x.quant.step / b.out.quant.step <= 2**7
-    return b.quantize(x if direct else b.as_float(x), b.out)
+    if x.quant is None or x.data is not None or max(x.quant.bits, b.out.quant.bits) > 16:
+        return b.quantize(b.as_float(x), b.out)
+    between = _step_between(x.quant, b.out.quant)
+    return b.quantize(x, b.out) if between is None else b.requantize(b.requantize(x, between), b.out.quant)
+
+
+def _step_between(source: Quantization, target: Quantization) -> Quantization | None:
+    """Where QUANTIZE cannot go from one to the other at once, a stop on the way at which next to nothing is lost."""
+    if source.bits != target.bits:  # only int8 changes its width
+        narrow = source if source.bits == 8 else target
+        return None if narrow.dtype == np.int8 else narrow.stored_as(np.int8)
+    ratio = source.step / target.step
+    if ratio > _LARGEST_RESCALE:
+        return Quantization.of(target.dtype, source.step / _LARGEST_RESCALE, target.zero_point)
+    if ratio < 1 / _LARGEST_RESCALE:
+        return Quantization.of(source.dtype, target.step / _LARGEST_RESCALE, source.zero_point)
+    return None
 
 
 @to_onnx("Requantize")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from padconv.converters.ir import symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import ABSENT, FLOAT, Array, Node, Tensor
 from padconv.schemas.quantization import Quantization
+from padconv.schemas.window import WindowPadding
 
 _AFFINE = ("Mul", "Div", "Add", "Sub")
 _LONGEST_CHAIN = 8
@@ -36,6 +39,40 @@ def _affine(node: Node | None, axis: int) -> tuple[Tensor, Array, Array] | None:
     return (x, value, np.zeros_like(value)) if node.op in ("Mul", "Div") else (x, np.ones_like(value), value)
 
 
+def _chain(b: Rewriter, last: Node | None, axis: int) -> tuple[Tensor, Array, Array] | None:
+    """The same as `_affine`, for the longest run of such nodes that ends in `last`."""
+    found = _affine(last, axis)
+    if found is None:
+        return None
+    x, scale, offset = found
+    for _ in range(_LONGEST_CHAIN - 1):
+        if (found := _affine(b.only(x, *_AFFINE), axis)) is None:
+            break
+        x, scale, offset = found[0], scale * found[1], offset + scale * found[2]
+    return (x, scale, offset) if np.isfinite([scale, offset]).all() else None
+
+
+def channel_affine(b: Rewriter, last: Node) -> tuple[Tensor, Array, Array] | None:
+    """(x, scale, offset) for a run of nodes that scale or shift an NCHW image, and not all its channels alike."""
+    found = _chain(b, last, 1) if last.output.rank == 4 else None
+    return found if found and (np.ptp(found[1]) or np.ptp(found[2])) else None
+
+
+def as_depthwise(
+    b: Rewriter,
+    x: Tensor,
+    scale: Array,
+    offset: Array,
+    weight_quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+) -> Tensor:
+    weights = b.requantize(Tensor.constant(scale.reshape(-1, 1, 1, 1), FLOAT), weight_quant)
+    window = WindowPadding.from_onnx((1, 1), {})
+    return b.op(
+        "Conv", x, weights, Tensor.constant(offset, FLOAT), window=window, group=len(scale), out_quant=out_quant
+    )
+
+
 def _bias(layer: Node) -> Array | None:
     """The bias of a layer whose operands are constant floats."""
     weights, bias = layer.inputs[1], layer.input(2)
@@ -60,14 +97,15 @@ def _scaled_filters(weights: Tensor, factors: Array, axis: int) -> Tensor | None
     quant, shape = weights.quant, (1,) * axis + (-1,)
     if quant is None:
         return _scaled(weights, factors.reshape(shape))
-    if quant.axis not in (None, axis) or not quant.symmetric or quant.dtype.itemsize != 1:
+    if not quant.is_per_channel(axis) or not quant.symmetric or quant.dtype.itemsize != 1:
         return None
     scales, signs = quant.scale * np.abs(factors), np.sign(factors).astype(np.int16)
     centred = np.asarray(weights.data, np.int16) - np.int16(quant.zero_point[0])
     stored = centred * signs.reshape(shape + (1,) * (weights.rank - axis - 1))
-    if stored.max(initial=0) > (7 if quant.packed else 127):
+    if stored.max(initial=0) > quant.limits[1]:
         return None
-    scaled = Quantization.of(np.int8, np.where(scales > 0, scales, quant.scale), 0, axis, quant.packed)
+    scaled = Quantization.of(np.int8, np.where(scales > 0, scales, quant.scale), 0, axis, bits=quant.bits)
+    scaled = replace(scaled, dynamic_range=quant.dynamic_range)
     return Tensor.constant(stored.astype(np.int8), quant=scaled, name=weights.name)
 
 
@@ -93,16 +131,11 @@ def _for_each_weight(layer: Node, values: Array) -> Array:
 
 def _before(b: Rewriter, layer: Node) -> Tensor | None:
     axis, x, weights = _channel_axis(layer), layer.inputs[0], layer.inputs[1]
-    chain: list[tuple[Tensor, Array, Array]] = []
-    while len(chain) < _LONGEST_CHAIN and (found := _affine(b.only(x, *_AFFINE), axis)):
-        chain.append(found)
-        x = found[0]
-    if not chain or (bias := _bias(layer)) is None or weights.quant or not _may_scale(b, weights):
+    found = _chain(b, b.only(x, *_AFFINE), axis)
+    if found is None or (bias := _bias(layer)) is None or weights.quant or not _may_scale(b, weights):
         return None
-    _, scale, offset = chain[0]
-    for _, factor, shift in chain[1:]:
-        scale, offset = scale * factor, offset + scale * shift
-    if not (np.isfinite(scale).all() and (np.abs(offset) <= _LARGEST_SHIFT * np.abs(scale)).all()):
+    x, scale, offset = found
+    if (np.abs(offset) > _LARGEST_SHIFT * np.abs(scale)).any():
         return None
     if offset.any() and "window" in layer.attrs and layer.attrs["window"].padded:
         # The padding would not have been shifted, so the offset stays outside: a*x + c = a*(x + c/a).

@@ -20,7 +20,7 @@ def per_tensor_quantized(node: Node) -> bool:
     first = quants[0]
     if first is None or first.dtype.name not in ("int8", "uint8", "int16"):
         return False
-    return all(g and g.axis is None and not g.packed and g.dtype == first.dtype for g in quants) and not any(
+    return all(g and g.axis is None and g.bits != 4 and g.dtype == first.dtype for g in quants) and not any(
         g and g.dtype.itemsize == 2 and not g.symmetric for g in quants
     )
 
@@ -54,12 +54,12 @@ def _integer_layer(node: Node, channel_axis: int = 0) -> bool:
     x, weights, bias, y = node.inputs[0], node.inputs[1], node.input(2), node.output
     if not (x.quant and weights.quant and y.quant) or x.quant.dtype != y.quant.dtype or x.quant.axis is not None:
         return False
-    if weights.data is None or weights.quant.dtype.itemsize != 1 or weights.quant.axis not in (None, channel_axis):
+    if weights.data is None or weights.quant.dtype.itemsize != 1 or not weights.quant.is_per_channel(channel_axis):
         return False
     if x.quant.step * weights.quant.step >= _LARGEST_RESCALE * y.quant.step:
         return False
     if x.stored == np.uint8:
-        suits = weights.quant.axis is None and not weights.quant.packed
+        suits = weights.quant.axis is None and weights.quant.bits == 8
     else:
         suits = weights.quant.symmetric and (x.stored == np.int8 or (x.quant.symmetric and y.quant.symmetric))
     if not suits or bias is ABSENT:
@@ -90,9 +90,9 @@ def _integer_resize(node: Node) -> bool:
 
 INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(op_defs.MOVES, per_tensor_quantized),
-    **dict.fromkeys(["Max", "Min", "Sigmoid", "LeakyRelu", "Clip"], per_tensor_quantized),
+    **dict.fromkeys(["Max", "Min", "Sigmoid", "Tanh", "LeakyRelu", "Clip"], per_tensor_quantized),
     **dict.fromkeys(["ReduceMean", "ReduceMax", "ReduceMin"], per_tensor_quantized),
-    **dict.fromkeys(["Tanh", "Softmax", "HardSwish", "Gelu", "ReduceSum"], on_bytes),
+    **dict.fromkeys(["Softmax", "HardSwish", "Gelu", "ReduceSum"], on_bytes),
     **dict.fromkeys(["Elu", "Exp"], on_int8),
     **dict.fromkeys(["Log", "Sqrt", "Rsqrt"], _on_positive_int8),
     **dict.fromkeys(["Add", "Sub"], _integer_sum),

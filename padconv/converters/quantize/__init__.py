@@ -1,0 +1,1 @@
+"""Quantise a float graph of IR operators. `docs/quantization.md` describes the method."""

@@ -1,0 +1,30 @@
+"""Name what still runs in float in a model whose activations are quantised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from padconv.converters.ir.builder import Context
+from padconv.schemas.graph import FLOAT, Graph, Node, name_set
+
+_COMPUTE_NOTHING = name_set("QUANTIZE DEQUANTIZE SHAPE IF WHILE")
+
+
+def note_float_islands(graph: Graph, context: Context) -> None:
+    """`graph` holds TFLite's operators, each under the name of the source node that it came from."""
+    nodes = list(graph.walk())
+    if any(t.quant and t.data is None for node in nodes for t in node.inputs):
+        note_float_nodes((node for node in nodes if node.op not in _COMPUTE_NOTHING and _uses_floats(node)), context)
+
+
+def _uses_floats(node: Node) -> bool:
+    return any(t.stored == FLOAT for t in node.inputs + node.outputs)
+
+
+def note_float_nodes(nodes: Iterable[Node], context: Context) -> None:
+    by_operator: dict[str, list[str]] = {}
+    for node in nodes:
+        by_operator.setdefault(node.op, []).append(f"'{node.label}'")
+    if by_operator:
+        kinds = (f"{op} x{len(names)} ({', '.join(dict.fromkeys(names))})" for op, names in by_operator.items())
+        context.note(f"these run in float: {'; '.join(kinds)}")
