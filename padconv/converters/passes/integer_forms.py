@@ -62,6 +62,8 @@ def _rounded_constant(b: Rewriter, node: Node) -> Tensor | None:
     quants = [t.quant for t in node.inputs if t.quant is not None]
     if quant is None or len(constants) != 1 or not quants or not np.isfinite(constants[0].value).all():
         return None
+    if node.op == "PRelu" and node.inputs[0].quant is None:
+        return None
     values = constants[0].value
     rounded = quantized_constant(values, quant.dtype, constants[0].name)
     low, high = quants[0].range

@@ -21,7 +21,7 @@ _USUAL_FACTORS = 1e-30, 1e30  # beyond these, a scale leaves float32's normal ra
 
 
 def scalar_affine(b: Rewriter, last: Node) -> tuple[Tensor, float, float, tuple[float, float]] | None:
-    """(x, a, c, bounds), if `last` ends a chain of float operators that gives clip(a*x + c, *bounds) of a quantised x."""
+    """(x, a, c, bounds), if `last` ends a float chain that gives clip(a*x + c, *bounds) of a quantised x."""
     scale, offset, low, high = 1.0, 0.0, -math.inf, math.inf
     node: Node | None = last
     while node is not None:
@@ -73,9 +73,10 @@ def _erf_argument(b: Rewriter, x: Tensor, scale: float, gain: float) -> Tensor:
 
 def _erf(b: Rewriter, node: Node) -> Tensor | None:
     x, scale, quant = node.inputs[0], 1.0, node.output.quant
-    if (maker := b.only(x, "Mul", "Div")) and (found := scalar_affine(b, maker)):
-        if found[1] > 0 and found[2:] == (0, (-math.inf, math.inf)):
-            x, scale = found[:2]
+    maker = b.only(x, "Mul", "Div")
+    found = scalar_affine(b, maker) if maker else None
+    if found and found[1] > 0 and found[2:] == (0, (-math.inf, math.inf)):
+        x, scale = found[:2]
     if x.quant is None or quant is None or (x.quant.bits, quant.bits) != (8, 8):
         return None
     u = scale * np.linspace(*x.quant.range, 256)
@@ -105,8 +106,9 @@ def _average_pool(b: Rewriter, node: Node) -> Tensor | None:
         return None
     cells = []
     for axis, (before, _) in enumerate(window.pads):
-        starts = np.arange(node.output.shape[axis + 2]) * window.strides[axis] - before
-        cells.append(np.minimum(starts + window.kernel[axis], x.shape[axis + 2]) - np.maximum(starts, 0))
+        size, count = symbolic.fixed(x.shape[axis + 2]), symbolic.fixed(node.output.shape[axis + 2])
+        starts = np.arange(count) * window.strides[axis] - before
+        cells.append(np.minimum(starts + window.kernel[axis], size) - np.maximum(starts, 0))
     if min(map(min, cells)) < 1:
         return None
     factors = math.prod(window.kernel) / np.outer(*cells)[None, None]
