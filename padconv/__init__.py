@@ -9,20 +9,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from padconv.api import onnx_to_tflite, tflite_to_onnx, verify
-    from padconv.schemas.errors import InvalidInputError, MismatchError, PadconvError, UnsupportedError
+    from padconv.api import convert_bytes, inspect, onnx_to_tflite, tflite_to_onnx, verify
+    from padconv.schemas.errors import InternalError, InvalidInputError, MismatchError, PadconvError, UnsupportedError
     from padconv.schemas.pad import PadSpec
     from padconv.schemas.report import Conversion, Report
 
 __version__ = "0.1.0"
 __all__ = [
     "Conversion",
+    "InternalError",
     "InvalidInputError",
     "MismatchError",
     "PadSpec",
     "PadconvError",
     "Report",
     "UnsupportedError",
+    "convert_bytes",
+    "inspect",
     "onnx_to_tflite",
     "tflite_to_onnx",
     "verify",

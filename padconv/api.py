@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from inspect import signature as signature_of
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from padconv.formats.containers.source import open_one
-from padconv.schemas.model import Format
-from padconv.schemas.options import ConvertOptions, VerifyOptions
+from padconv.formats.containers.source import open_bytes, open_one
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.model import Format, other
+from padconv.schemas.options import VerifyOptions, conversion_options, verify_options
 from padconv.schemas.report import Conversion, Report
-from padconv.workflows.convert import check_format, choose_target, convert_file
+from padconv.workflows import paths
+from padconv.workflows.convert import convert_file
 from padconv.workflows.verify import compare_files
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 _Runtime: TypeAlias = Literal["litert", "tensorflow"]
+_Scheme: TypeAlias = Literal["int8", "int16", "dynamic", "int4"]
+_IoType: TypeAlias = Literal["int8", "uint8", "float32"]
+_OnnxTarget: TypeAlias = Literal["openvino", "opencv"]
+_TFLiteTarget: TypeAlias = Literal["gpu", "micro", "ethos-u"]
+_PerChannel: TypeAlias = float | Sequence[float]
 
 
 def tflite_to_onnx(
@@ -25,25 +34,32 @@ def tflite_to_onnx(
     output: _Path | None = None,
     *,
     input_shapes: _Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
     layout: str | Mapping[str, str] | None = None,
     member: str | None = None,
+    for_: Literal["ultralytics"] | None = None,
+    target: _OnnxTarget | None = None,
     signature: str | None = None,
     opset: int | None = None,
-    qdq_type: Literal["uint8", "int8"] = "uint8",
+    qdq_type: Literal["uint8", "int8", "u8s8"] = "uint8",
+    quantize: _Scheme | None = None,
+    calibrate: _Path | None = None,
+    keep_float: Sequence[str] = (),
+    io_type: _IoType | None = None,
     dequantize: bool = False,
     force: bool = False,
     verify: bool = True,
     inputs: _Path | None = None,
+    mean: _PerChannel | None = None,
+    std: _PerChannel | None = None,
+    min_sqnr: float | None = None,
+    strict: bool = False,
     tflite_runtime: _Runtime = "litert",
     timeout: float = VerifyOptions.timeout,
 ) -> Conversion:
     """Convert a TFLite file to ONNX, and verify the result. Raises a PadconvError if nothing is written."""
-    options = ConvertOptions(
-        _shapes(input_shapes), {}, _names(outputs), _layout(layout), signature, None, opset, qdq_type, dequantize
-    )
-    check = VerifyOptions(inputs=_optional(inputs), tflite_runtime=tflite_runtime, timeout=timeout)
-    return _convert(Path(model), "tflite", _optional(output), member, force, options, check if verify else None)
+    return _convert("tflite", **locals())
 
 
 def onnx_to_tflite(
@@ -51,32 +67,63 @@ def onnx_to_tflite(
     output: _Path | None = None,
     *,
     input_shapes: _Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
     layout: str | Mapping[str, str] | None = None,
     member: str | None = None,
+    for_: Literal["ultralytics"] | None = None,
+    target: _TFLiteTarget | None = None,
     fp16: bool = False,
+    quantize: _Scheme | None = None,
+    calibrate: _Path | None = None,
+    keep_float: Sequence[str] = (),
+    io_type: _IoType | None = None,
+    dequantize: bool = False,
     force: bool = False,
     verify: bool = True,
     inputs: _Path | None = None,
+    mean: _PerChannel | None = None,
+    std: _PerChannel | None = None,
+    min_sqnr: float | None = None,
+    strict: bool = False,
     tflite_runtime: _Runtime = "litert",
     timeout: float = VerifyOptions.timeout,
 ) -> Conversion:
     """Convert an ONNX file to TFLite, and verify the result. Raises a PadconvError if nothing is written."""
-    options = ConvertOptions(_shapes(input_shapes), {}, _names(outputs), _layout(layout), fp16=fp16)
-    check = VerifyOptions(inputs=_optional(inputs), tflite_runtime=tflite_runtime, timeout=timeout)
-    return _convert(Path(model), "onnx", _optional(output), member, force, options, check if verify else None)
+    return _convert("onnx", **locals())
+
+
+def convert_bytes(data: bytes | bytearray | memoryview, **keywords: Any) -> bytes:
+    """Convert a model to the other format, and verify it. The keywords are those of the function for that direction."""
+    with open_bytes(data, keywords.get("member")) as source, tempfile.TemporaryDirectory(prefix="padconv-") as folder:
+        direction = tflite_to_onnx if source.format == "tflite" else onnx_to_tflite
+        known = signature_of(direction).parameters.keys() - {"model", "output"}
+        if unknown := keywords.keys() - known:
+            raise InvalidInputError(f"{direction.__name__} converts these bytes, and has no keyword '{min(unknown)}'")
+        output = Path(folder, f"model.{other(source.format)}")
+        conversion = convert_file(source, output, *conversion_options(keywords))
+        if len(list(output.parent.iterdir())) > 1:
+            raise UnsupportedError("the weights need a second file, as ONNX holds only 2 GB; use tflite_to_onnx")
+        _warn_if_unverified(conversion, "the model", stacklevel=3)
+        return output.read_bytes()
 
 
 def verify(
     a: _Path,
     b: _Path | None = None,
     *,
-    samples: int = VerifyOptions.samples,
+    samples: int | None = None,
     seed: int = 0,
     inputs: _Path | None = None,
+    mean: _PerChannel | None = None,
+    std: _PerChannel | None = None,
     input_shapes: _Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    min_sqnr: float | None = None,
+    strict: bool = False,
+    target: _OnnxTarget | _TFLiteTarget | None = None,
     mapping: Mapping[str, str] | None = None,
     member: str | None = None,
     signature: str | None = None,
@@ -85,50 +132,39 @@ def verify(
     save_repro: _Path | None = None,
 ) -> Report:
     """Run two models on the same inputs. A mismatch is a verdict of the report; only a bad file or argument raises."""
-    options = VerifyOptions(
-        samples=samples,
-        seed=seed,
-        inputs=_optional(inputs),
-        input_shapes=_shapes(input_shapes),
-        rtol=rtol,
-        atol=atol,
-        mapping=dict(mapping or {}),
-        signature=signature,
-        tflite_runtime=tflite_runtime,
-        timeout=timeout,
-        repro=_optional(save_repro),
-    )
-    return compare_files(Path(a), _optional(b), options, member)
+    return compare_files(Path(a), None if b is None else Path(b), verify_options(locals()), member)
+
+
+def inspect(
+    model: _Path,
+    *,
+    input_shapes: _Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    target: _OnnxTarget | _TFLiteTarget | None = None,
+    member: str | None = None,
+    signature: str | None = None,
+) -> dict[str, Any]:
+    """What `padconv inspect --json` prints: a model's interface, operators, pads and blockers."""
+    options, _ = conversion_options(locals())
+    from padconv.workflows.inspect import describe  # the converter takes a while to load, and `verify` needs none of it
+
+    with open_one(Path(model), member) as source:
+        return describe(source, options)
 
 
 def _convert(
-    model: Path,
-    kind: Format,
-    output: Path | None,
-    member: str | None,
-    force: bool,
-    options: ConvertOptions,
-    check: VerifyOptions | None,
+    kind: Format, model: _Path, output: _Path | None, member: str | None, force: bool, **keywords: Any
 ) -> Conversion:
-    with open_one(model, member) as source:
-        check_format(source, kind)
-        conversion = convert_file(source, choose_target(model, source, output, force), options, check)
-    if conversion.report is not None and not conversion.verified:
-        warnings.warn(f"{conversion.output} is unverified: {conversion.report.summary}", stacklevel=3)
+    options, check = conversion_options(keywords)
+    with open_one(Path(model), member) as source:
+        paths.check_format(source, kind)
+        path = paths.default_output(Path(model), source) if output is None else Path(output)
+        paths.check_output(path, Path(model), replace=force or output is not None)
+        conversion = convert_file(source, path, options, check)
+    _warn_if_unverified(conversion, str(conversion.output), stacklevel=4)
     return conversion
 
 
-def _optional(path: _Path | None) -> Path | None:
-    return None if path is None else Path(path)
-
-
-def _shapes(shapes: _Shapes | None) -> _Shapes:
-    return {name: tuple(int(n) for n in shape) for name, shape in (shapes or {}).items()}
-
-
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
-def _layout(layout: str | Mapping[str, str] | None) -> dict[str, str]:
-    return {"": layout} if isinstance(layout, str) else dict(layout or {})
+def _warn_if_unverified(conversion: Conversion, what: str, stacklevel: int) -> None:
+    if conversion.report is not None and not conversion.verified:
+        warnings.warn(f"{what} is unverified: {conversion.report.summary}", stacklevel=stacklevel)

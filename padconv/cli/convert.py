@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from padconv.cli import flags
-from padconv.cli.terminal import complain, emit_json, error_content, progress_bar, say
+from padconv.cli.report_files import ReportFiles
+from padconv.cli.terminal import complain, emit_json, error_content, progress_bar, say, show_traceback
 from padconv.reports.text import conversion_lines
-from padconv.schemas.errors import PadconvError
-from padconv.schemas.options import ConvertOptions, VerifyOptions
+from padconv.schemas.errors import InvalidInputError, MismatchError
+from padconv.schemas.options import CONSUMERS, IO_TYPES, QDQ_TYPES, SCHEMES, conversion_options
+from padconv.schemas.report import Conversion, Report, worst
 
 if TYPE_CHECKING:
-    from padconv.formats.containers.source import Source
     from padconv.schemas.model import Format
-    from padconv.schemas.report import Conversion
+    from padconv.workflows.batch import Failure, Task
 
 
 def _names(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> tuple[str, ...]:
@@ -34,7 +35,7 @@ _first_flags = flags.together(
         "-o", "--output", type=flags.PATH, metavar="PATH", help="Where to write (default: MODEL with the other suffix)."
     ),
     click.option("--force", is_flag=True, help="Let the default output replace an existing file."),
-    flags.shape_flag,
+    flags.size_flags,
     click.option(
         "--outputs", metavar="NAME,...", multiple=True, callback=_names, help="End the model at these tensors."
     ),
@@ -46,10 +47,24 @@ _first_flags = flags.together(
         help="Give all image inputs and outputs, or the named one, this layout.",
     ),
     flags.member_flag,
+    click.option(
+        "--for", "for_", type=click.Choice(CONSUMERS), help="Write the conventions that this package expects."
+    ),
+)
+_quantization_flags = flags.together(
+    click.option("--quantize", type=click.Choice(SCHEMES), help="Quantise a float model."),
+    click.option("--calibrate", type=flags.PATH, metavar="PATH", help="Samples for int8 and int16, as for --inputs."),
+    click.option(
+        "--keep-float", metavar="NAME,...", multiple=True, callback=_names, help="Leave these layers in float."
+    ),
+    click.option("--io-type", type=click.Choice(IO_TYPES), help="The type of a quantised model's inputs and outputs."),
+    click.option("--dequantize", is_flag=True, help="Write a quantised model as a plain float one."),
 )
 _last_flags = flags.together(
     click.option("--no-verify", is_flag=True, help="Write the file without running it."),
-    flags.runtime_flags,
+    flags.verification_flags,
+    flags.jobs_flag,
+    flags.html_flag,
     flags.json_flag,
     flags.debug_flag,
 )
@@ -57,24 +72,31 @@ _last_flags = flags.together(
 
 @click.command(epilog="\b\nExample:\n  padconv tflite2onnx model.tflite --layout nchw -o model.onnx")
 @_first_flags
+@flags.target_flag("onnx")
 @flags.signature_flag
 @click.option("--opset", type=int, help="13 or later (default: the lowest from 18 up that the model needs).")
-@click.option(
-    "--qdq-type", type=click.Choice(["uint8", "int8"]), default="uint8", help="For 8-bit tensors (default: uint8)."
-)
-@click.option("--dequantize", is_flag=True, help="Write a quantised model as a plain float one.")
+@click.option("--qdq-type", type=click.Choice(QDQ_TYPES), default="uint8", help="For 8-bit tensors (default: uint8).")
+@_quantization_flags
 @_last_flags
 def tflite2onnx(**arguments: Any) -> int:
-    """Convert a TFLite model to ONNX, and verify it."""
+    """Convert a TFLite model to ONNX, and verify it.
+
+    MODEL may be a bundle or a folder of models.
+    """
     return _convert("tflite", **arguments)
 
 
 @click.command(epilog="\b\nExample:\n  padconv onnx2tflite model.onnx --input-shape images:1,3,224,224")
 @_first_flags
+@flags.target_flag("tflite")
 @click.option("--fp16", is_flag=True, help="Store float weights as float16.")
+@_quantization_flags
 @_last_flags
 def onnx2tflite(**arguments: Any) -> int:
-    """Convert an ONNX model to TFLite, and verify it."""
+    """Convert an ONNX model to TFLite, and verify it.
+
+    MODEL may be a bundle or a folder of models.
+    """
     return _convert("onnx", **arguments)
 
 
@@ -85,42 +107,60 @@ def _convert(
     force: bool,
     member: str | None,
     no_verify: bool,
-    inputs: Path | None,
-    tflite_runtime: str,
-    timeout: float,
+    jobs: int,
+    html: Path | None,
     as_json: bool,
     **chosen: Any,
 ) -> int:
-    from padconv.formats.containers.source import open_all, open_one
-    from padconv.schemas.report import worst
-    from padconv.workflows.convert import bundle_targets, check_format, choose_target, convert_file
+    from padconv.workflows.batch import Request, convert_folder, planned
 
-    options = ConvertOptions(**chosen)
-    check = None if no_verify else VerifyOptions(inputs=inputs, tflite_runtime=tflite_runtime, timeout=timeout)
-
-    def one(source: Source, target: Path) -> Conversion:
-        with progress_bar() as progress:
-            conversion = convert_file(source, target, options, check, progress)
-        if not as_json:
-            say(*conversion_lines(conversion))
-        return conversion
-
-    def one_of_many(source: Source, target: Path) -> dict[str, Any]:
-        try:
-            return one(source, target).to_dict()
-        except PadconvError as error:
-            complain(str(error))
-            return {"source": source.label, **error_content(error)}
-
-    with open_all(model) as sources:
-        if "" in sources or member is not None:
-            with open_one(model, member) as source:
-                check_format(source, kind)
-                result = one(source, choose_target(model, source, output, force)).to_dict()
-        else:
-            with bundle_targets(model, sources, kind, output, force) as targets:
-                results = [one_of_many(source, target) for source, target in targets]
-            result = {"exit_code": worst(each["exit_code"] for each in results), "conversions": results}
+    if html and no_verify:
+        raise InvalidInputError("--html needs verification; leave out --no-verify")
+    options, check = conversion_options({**chosen, "verify": not no_verify, "detail": html is not None})
+    request, files = Request(kind, model, output, force, member, options, check), ReportFiles(html=html)
+    files.check(model, output, chosen["inputs"])
+    if model.is_dir():
+        return _show_many(convert_folder(request, jobs), files, as_json)
+    with planned(request) as tasks:
+        if isinstance(tasks, list):
+            return _show_many(map(_attempt, tasks), files, as_json)
+        result = _attempt(tasks)
+    files.write(_reports([result]))
+    if not isinstance(result, Conversion):
+        raise result.error
     if as_json:
-        emit_json(result)
-    return int(result["exit_code"])
+        emit_json(result.to_dict())
+    else:
+        say(*conversion_lines(result))
+    return result.exit_code
+
+
+def _attempt(task: Task) -> Conversion | Failure:
+    with progress_bar() as progress:
+        return task.attempt(progress)
+
+
+def _show_many(results: Iterable[Conversion | Failure], files: ReportFiles, as_json: bool) -> int:
+    """Each result is shown as it comes."""
+    seen, contents = [], []
+    for result in results:
+        seen.append(result)
+        if isinstance(result, Conversion):
+            contents.append(result.to_dict())
+            if not as_json:
+                say(*conversion_lines(result))
+        else:
+            contents.append({"source": result.source, **error_content(result.error)})
+            show_traceback(result.error)
+            complain(str(result.error))
+    files.write(_reports(seen))
+    code = worst(content["exit_code"] for content in contents)
+    if as_json:
+        emit_json({"exit_code": code, "conversions": contents})
+    return code
+
+
+def _reports(results: Iterable[Conversion | Failure]) -> list[Report]:
+    """A conversion that failed its verification has a report too."""
+    holders = (result if isinstance(result, Conversion) else result.error for result in results)
+    return [each.report for each in holders if isinstance(each, Conversion | MismatchError) and each.report is not None]

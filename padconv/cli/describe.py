@@ -15,20 +15,17 @@ from padconv.cli.terminal import emit_json, say
 
 @click.command(epilog="\b\nExample:\n  padconv inspect model.tflite")
 @click.argument("model", type=flags.PATH)
-@flags.shape_flag
+@flags.size_flags
+@flags.target_flag("tflite", "onnx")
 @flags.member_flag
 @flags.signature_flag
 @flags.json_flag
 @flags.debug_flag
-def inspect(
-    model: Path, input_shapes: dict[str, tuple[int, ...]], member: str | None, signature: str | None, as_json: bool
-) -> None:
+def inspect(model: Path, as_json: bool, **chosen: Any) -> None:
     """Show a model's interface, pads and blockers."""
-    from padconv.formats.containers.source import open_one
-    from padconv.workflows.inspect import describe
+    from padconv import api
 
-    with open_one(model, member) as source:
-        found = describe(source, input_shapes, signature)
+    found = api.inspect(model, **chosen)
     if as_json:
         emit_json(found)
     else:

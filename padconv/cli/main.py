@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -15,7 +16,7 @@ from padconv import __version__
 from padconv.cli import convert, describe, verify
 from padconv.cli.flags import Settings, debug_flag
 from padconv.cli.terminal import complain, emit_json, error_content, say
-from padconv.schemas.errors import MismatchError, PadconvError, one_line
+from padconv.schemas.errors import InternalError, MismatchError, PadconvError, one_line
 
 INTERRUPTED = 130
 
@@ -29,7 +30,7 @@ Example:
 
 \b
 Exit codes:
-  0 verified   1 mismatch   2 bad usage or file   3 unsupported   4 could not verify
+  0 verified   1 mismatch   2 bad usage or file   3 unsupported   4 could not verify   5 a bug in padconv
 
 \b
 Shell completion (or zsh_source, fish_source):
@@ -57,8 +58,6 @@ def run(arguments: Sequence[str]) -> int:
         return INTERRUPTED
     except Exception as error:
         if settings.debug:
-            import traceback
-
             traceback.print_exc()
         return _fail(error if isinstance(error, PadconvError) else _unexpected(error, settings), settings)
 
@@ -66,11 +65,10 @@ def run(arguments: Sequence[str]) -> int:
 def _unexpected(error: Exception, settings: Settings) -> PadconvError:
     if isinstance(error, OSError):
         return PadconvError(f"{error.filename or 'a file'}: {error.strerror or error}; check the disk and permissions")
-    if isinstance(error, MemoryError):
-        failure = PadconvError("out of memory; free some, or cut the model with --outputs")
-    else:
-        failure = PadconvError(f"internal error ({type(error).__name__}: {one_line(error)}); --debug shows where")
-    failure.exit_code = settings.exit_code_of_failure
+    if not isinstance(error, MemoryError):
+        return InternalError.of(error)
+    failure = PadconvError("out of memory; free some, or cut the model with --outputs")
+    failure.exit_code = settings.exit_code_without_memory
     return failure
 
 

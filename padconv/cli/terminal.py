@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import json
+import logging
+import os
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,7 +16,7 @@ from typing import Any
 
 import click
 
-from padconv.reports.text import printable
+from padconv.reports.text import for_people
 from padconv.schemas.errors import MismatchError, PadconvError, UnsupportedError
 
 QUIET_SECONDS = 1.0  # work that ends sooner shows no bar
@@ -22,7 +26,18 @@ _BAR = 24
 def say(*lines: str, err: bool = False) -> None:
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
     for line in lines:
-        click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+        _write(for_people(line).encode(encoding, "backslashreplace").decode(encoding), err)
+
+
+def _write(text: str, err: bool = False) -> None:
+    """A reader that has gone, as `head` does, changes neither the work nor its exit code."""
+    try:
+        click.echo(text, err=err)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is how Windows says it
+            raise
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
 
 
 def complain(message: str) -> None:
@@ -32,7 +47,7 @@ def complain(message: str) -> None:
 def emit_json(content: dict[str, Any]) -> None:
     from padconv.schemas.report import FORMAT_VERSION
 
-    click.echo(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
+    _write(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
 
 
 def error_content(error: PadconvError) -> dict[str, Any]:
@@ -68,7 +83,6 @@ def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
 @contextmanager
 def debug_log() -> Iterator[None]:
     """Show padconv's own log on standard error."""
-    import logging
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -83,3 +97,9 @@ def debug_log() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def show_traceback(error: BaseException) -> None:
+    """Only with --debug."""
+    if logging.getLogger("padconv").isEnabledFor(logging.DEBUG):
+        say(*"".join(traceback.format_exception(error)).splitlines(), err=True)

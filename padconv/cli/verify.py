@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,10 @@ from typing import Any
 import click
 
 from padconv.cli import flags
+from padconv.cli.report_files import ReportFiles
 from padconv.cli.terminal import emit_json, progress_bar, say
-from padconv.reports.text import report_lines
-from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.options import VerifyOptions
+from padconv.reports.text import report_lines, tally
+from padconv.schemas.options import verify_options
 
 
 def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -29,9 +27,10 @@ def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dic
 )
 @click.argument("a", type=flags.PATH)
 @click.argument("b", type=flags.PATH, required=False)
-@click.option("--samples", default=VerifyOptions.samples, metavar="N", help="How many inputs to generate (default: 3).")
+@click.option("--samples", type=int, metavar="N", help="How many inputs to generate (default: chosen for the model).")
 @click.option("--seed", default=0, metavar="N", help="The seed of the generated inputs (default: 0).")
-@flags.shape_flag
+@flags.size_flags
+@flags.target_flag("tflite", "onnx")
 @click.option("--rtol", type=float, help="The error allowed, as a share of each output's largest value.")
 @click.option("--atol", type=float, help="The error allowed on top of that, in real units.")
 @click.option(
@@ -39,69 +38,45 @@ def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dic
 )
 @flags.member_flag
 @flags.signature_flag
-@flags.runtime_flags
-@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Pairs to run at once (default: one for each core).")
-@click.option("--save-repro", "repro", type=flags.PATH, metavar="DIR", help="On a mismatch, save a small case here.")
+@flags.verification_flags
+@flags.jobs_flag
+@click.option("--save-repro", type=flags.PATH, metavar="DIR", help="On a mismatch, save a small case here.")
 @click.option("--junit", type=flags.PATH, metavar="FILE", help="Write a JUnit XML report.")
-@click.option("--html", type=flags.PATH, metavar="FILE", help="Write a self-contained page with heat maps.")
+@flags.html_flag
+@click.option("--markdown", type=flags.PATH, metavar="FILE", help="Write a summary in Markdown, for a CI job.")
 @flags.json_flag
 @flags.debug_flag
 @click.pass_obj
 def verify(
-    settings: flags.Settings,
-    /,
-    a: Path,
-    b: Path | None,
-    member: str | None,
-    jobs: int | None,
-    junit: Path | None,
-    html: Path | None,
-    as_json: bool,
-    **chosen: Any,
+    settings: flags.Settings, /, a: Path, b: Path | None, member: str | None, jobs: int, as_json: bool, **chosen: Any
 ) -> int:
     """Check that two models give the same results.
 
     A and B may be of either format, from any converter. Without B, the model of the same name beside A is taken.
     A folder, or two, stands for every such pair in it.
     """
-    from padconv.formats.staging import write_text
-    from padconv.reports.html import html_page
-    from padconv.reports.junit import junit_xml
     from padconv.schemas.report import Report, worst
     from padconv.workflows.verify import compare_files, compare_pairs, find_pairs
 
-    settings.exit_code_of_failure = 4
-    options, many = VerifyOptions(detail=html is not None, **chosen), a.is_dir()
-    for path in filter(None, (junit, html)):
-        _check_report_path(path, [given for given in (a, b, options.inputs) if given])
+    settings.exit_code_without_memory = 4
+    options, many = verify_options({**chosen, "detail": chosen["html"] is not None}), a.is_dir()
+    files = ReportFiles(chosen["junit"], chosen["html"], chosen["markdown"])
+    files.check(a, b, options.inputs)
     reports: list[Report] = []
     if many:
-        for report in compare_pairs(find_pairs(a, b), options, jobs or _cores(), a):
+        for report in compare_pairs(find_pairs(a, b), options, jobs, a):
             reports.append(report)
-            say(*() if as_json else report_lines(report, brief=True))
+            if not as_json:
+                say(*report_lines(report, brief=True))
     else:
         with progress_bar() as progress:
             reports.append(compare_files(a, b, options, member, progress))
-        say(*() if as_json else report_lines(reports[0]))
-    for target, render in ((junit, junit_xml), (html, html_page)):
-        if target is not None:
-            write_text(target, render(reports))
+        if not as_json:
+            say(*report_lines(reports[0]))
+    files.write(reports)
     code = worst(report.exit_code for report in reports)
     if as_json:
         emit_json({"exit_code": code, "reports": [r.to_dict() for r in reports]} if many else reports[0].to_dict())
     elif many:
-        say(", ".join(f"{count} {verdict}" for verdict, count in Counter(r.verdict for r in reports).items()))
+        say(tally(reports))
     return code
-
-
-def _check_report_path(path: Path, inputs: Sequence[Path]) -> None:
-    from padconv.formats.staging import check_writable
-    from padconv.workflows.verify import is_named_as_model
-
-    check_writable(path, *inputs)
-    if is_named_as_model(path) or path.suffix.lower() in (".npy", ".npz"):
-        raise InvalidInputError(f"{path}: a report cannot take the name of a model or a sample; choose another path")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

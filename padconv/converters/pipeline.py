@@ -13,7 +13,7 @@ from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, ir_to_
 from padconv.converters.backends.tflite import float_operators, ir_to_tflite
 from padconv.converters.frontends.onnx import onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
-from padconv.converters.ir import symbolic
+from padconv.converters.hints import with_cures
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import schedule
 from padconv.converters.passes.dequantize import dequantize
@@ -23,36 +23,57 @@ from padconv.converters.passes.rewriter import prune
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
-from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import OPAQUE, Graph, SymbolicDim, Tensor
 from padconv.schemas.interface import cut, pin, pin_dims
-from padconv.schemas.model import Model, Signature
+from padconv.schemas.model import Format, Model, Signature
 from padconv.schemas.options import ConvertOptions
 
 
 @dataclass
-class Converted:
-    model: Model
+class Imported:
+    """A model in the IR, after the passes that every target gains from."""
+
+    graph: Graph
+    source: Model
+    names: list[str]  # of the outputs
     moved: dict[str, tuple[int, ...]]  # the transpose that --layout applied to each input or output
-    operators_before: int
+
+    @property
+    def operators_before(self) -> int:
+        return sum(1 for _ in self.source.graph.walk())
 
 
-def convert(source: Model, options: ConvertOptions, context: Context) -> Converted:
-    """Convert to the other format. `source` is narrowed in place to what the options choose."""
+def import_model(source: Model, options: ConvertOptions, context: Context) -> Imported:
+    """`source` is narrowed in place to what the options choose."""
     if options.opset is not None and not OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
         raise InvalidInputError(
             f"opset {options.opset} is out of range; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
         )
     narrow(source, options)
-    before = sum(1 for _ in source.graph.walk())
-    try:
-        model, moved = _convert(source, options, context)
-    except UnsupportedError as error:
-        _add_shape_hint(error, source.graph)
-        raise
-    except MALFORMED as error:
-        raise UnsupportedError(f"the model's operators do not fit together ({one_line(error, 120)})") from error
-    return Converted(model, moved, before)
+    with with_cures(source.graph):
+        context.half_weights = _has_half_weights(source.graph)
+        graph = to_ir(source, context)
+        names = _output_names(source, graph)
+        checkpoint("the frontend", graph)
+        run_passes(graph, context, schedule.ABSORB)
+        channel_axis = 3 if source.format == "tflite" else 1
+        moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
+        if options.dequantize:
+            run_passes(graph, context, [Pass("dequantise", dequantize)])
+            context.half_weights = False
+        run_passes(graph, context, schedule.TIDY)
+    return Imported(graph, source, names, moved)
+
+
+def export_model(imported: Imported, output: Format, options: ConvertOptions, context: Context) -> Model:
+    """The model in one format's own operators. This uses up `imported.graph`."""
+    with with_cures(imported.source.graph):
+        model = (_to_onnx if output == "onnx" else _to_tflite)(imported.graph, options, context)
+    model.metadata = imported.source.metadata
+    prune(model.graph)
+    _name_tensors(model, imported.names)
+    return model
 
 
 def narrow(source: Model, options: ConvertOptions) -> None:
@@ -86,9 +107,8 @@ def to_ir(source: Model, context: Context) -> Graph:
     return graph
 
 
-def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[Model, dict[str, tuple[int, ...]]]:
-    context.half_weights = _has_half_weights(source.graph)
-    graph = to_ir(source, context)
+def _output_names(source: Model, graph: Graph) -> list[str]:
+    """The file's outputs, and then the states that became outputs."""
     names = [tensor.name for tensor in source.graph.outputs]
     states = [state.output for state in source.metadata.states if state.output not in names]
     names += states[: len(graph.outputs) - len(names)]
@@ -97,24 +117,13 @@ def _convert(source: Model, options: ConvertOptions, context: Context) -> tuple[
             raise UnsupportedError(
                 f"output '{name}' is not a tensor of real numbers; end the model earlier with --outputs"
             )
-    checkpoint("the frontend", graph)
-    run_passes(graph, context, schedule.ABSORB)
-    channel_axis = 3 if source.format == "tflite" else 1
-    moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
-    model = (_to_onnx if source.format == "tflite" else _to_tflite)(graph, options, context)
-    model.metadata = source.metadata
-    prune(model.graph)
-    _name_tensors(model, names)
-    return model, moved
+    return names
 
 
 def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
     profile = profile_for("onnx", options.target)
-    if options.dequantize:
-        run_passes(graph, context, [Pass("dequantise", dequantize)])
-        context.half_weights = False
     tuned = schedule.for_onnx(profile.tuning, options.opset or DEFAULT_OPSET)
-    run_passes(graph, context, [*schedule.TIDY, *tuned, *profile.legalization])
+    run_passes(graph, context, [*tuned, *profile.legalization])
     opset = options.opset or needed_opset(graph)
     result = ir_to_onnx(graph, context, profile, opset, options.qdq_type)
     checkpoint("the ONNX backend", result, ir=False)
@@ -124,7 +133,7 @@ def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
     profile = profile_for("tflite", options.target)
-    run_passes(graph, context, [*schedule.TIDY, *schedule.for_tflite(profile.tuning), *profile.legalization])
+    run_passes(graph, context, [*schedule.for_tflite(profile.tuning), *profile.legalization])
     result = ir_to_tflite(graph, context, profile, options.fp16)
     run_passes(result, context, schedule.AFTER_TFLITE_BACKEND, ir=False)
     context.float_operators.update(float_operators(result))
@@ -146,23 +155,25 @@ def _name_tensors(model: Model, names: Sequence[str]) -> None:
         graph.outputs[index] = tensor = inputs.get(name) or first.setdefault(name, graph.outputs[index])
         tensor.name = name
     prune(graph)
-    for tensor in graph.inputs if model.format == "onnx" else ():
+    if model.format == "onnx":
+        _name_dimensions(graph)
+    else:
+        _name_inner_tensors(graph)
+
+
+def _name_dimensions(graph: Graph) -> None:
+    for tensor in graph.inputs:
         for axis, n in enumerate(tensor.shape):
             if isinstance(n, SymbolicDim) and not n.name:
                 n.name = f"{''.join(c if c.isalnum() else '_' for c in tensor.name)}_dim{axis}"
+
+
+def _name_inner_tensors(graph: Graph) -> None:
     for inner in graph.graphs():
-        ends = {*inner.inputs, *inner.outputs} if inner is graph else set()
-        taken = {tensor.name for tensor in ends}
-        for index, tensor in enumerate(inner.tensors() if model.format == "tflite" else ()):
-            if tensor not in ends:
+        ports = {*inner.inputs, *inner.outputs} if inner is graph else set()
+        taken = {tensor.name for tensor in ports}
+        for index, tensor in enumerate(inner.tensors()):
+            if tensor not in ports:
                 name = tensor.name or (tensor.producer.name if tensor.producer else "") or "t"
                 tensor.name = name if tensor.name and name not in taken else f"{name}_{index}"
                 taken.add(tensor.name)
-
-
-def _add_shape_hint(error: UnsupportedError, graph: Graph) -> None:
-    inputs = [t for t in graph.inputs if symbolic.dynamic_count(t.shape)]
-    if symbolic.NEEDS_FIXED_SIZE in str(error) and inputs:
-        shapes = (",".join(str(n) if isinstance(n, int) else "N" for n in t.shape) for t in inputs)
-        flags = " ".join(f"--input-shape {t.name}:{shape}" for t, shape in zip(inputs, shapes))
-        error.args = (f"{error}; pin the dynamic sizes of input '{inputs[0].name}' with {flags}",)

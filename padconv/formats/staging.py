@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,7 +44,9 @@ def staged(target: Path) -> Iterator[Path]:
     folder = final.with_name(f".padconv-{os.urandom(6).hex()}")  # named first, so that Ctrl-C cannot orphan it
     try:
         with writing(target):
-            folder.mkdir(0o700)
+            folder.mkdir()  # with the usual rights: on Windows, a file keeps those of the folder that it was made in
+            if final.exists():  # and an earlier output's, so that a private model is never readable by others
+                (folder / final.name).touch(stat.S_IMODE(final.stat().st_mode) | stat.S_IRUSR | stat.S_IWUSR)
         yield folder / final.name
         with writing(target):
             _publish(folder / final.name, final)
@@ -65,8 +68,9 @@ def _publish(draft: Path, final: Path) -> None:
             path.replace(place)
         draft.replace(final)
     finally:
-        for place in added if draft.exists() else ():
-            place.unlink(missing_ok=True)
+        if draft.exists():
+            for place in added:
+                place.unlink(missing_ok=True)
 
 
 def write_text(target: Path, text: str) -> None:

@@ -16,9 +16,9 @@ h1 { font-size: 1.3rem } h2 { font-size: 1.15rem; margin: 0 } h3 { font-size: 1r
 section + section, table + section { margin-top: 3rem }
 header { border-left: 6px solid; border-radius: 4px; padding: .7rem 1rem }
 header p { margin: .3rem 0 0; color: #1c2430 }
-.verified { color: #17693a } .mismatch { color: #b3261e } .unverified, .error { color: #855b00 }
+.verified { color: #17693a } .mismatch { color: #b3261e } .unverified, .error, .bug { color: #855b00 }
 header.verified { background: #ebf7ef } header.mismatch { background: #fdeeed }
-header.unverified, header.error { background: #fff6e0 }
+header.unverified, header.error, header.bug { background: #fff6e0 }
 table { border-collapse: collapse; width: 100% } th, td { text-align: left; vertical-align: top; padding: .3rem .6rem;
   border-bottom: 1px solid #dde2e8 } th { white-space: nowrap } td:first-child { min-width: 6rem }
 .maps { display: flex; flex-wrap: wrap; gap: 1.5rem } figure { margin: 0; width: 18rem }

@@ -16,7 +16,7 @@ def junit_xml(reports: Sequence[Report]) -> str:
     counts = {
         "tests": str(len(reports)),
         "failures": str(verdicts["mismatch"]),
-        "errors": str(verdicts["unverified"] + verdicts["error"]),
+        "errors": str(len(reports) - verdicts["verified"] - verdicts["mismatch"]),
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", {"name": "padconv verify", **counts})

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from padconv.schemas.names import with_short_names
 
 if TYPE_CHECKING:
     from padconv.schemas.report import Conversion, Match, Operator, Output, Report
@@ -16,6 +19,11 @@ _SHOWN = 6  # outputs, or operators of a segment, before the rest are counted
 def printable(text: str) -> str:
     """Control characters, line breaks and broken surrogates become their escapes."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def for_people(text: str) -> str:
+    """A line as the terminal and the reports show it."""
+    return printable(with_short_names(text))
 
 
 def counted(count: float, noun: str) -> str:
@@ -79,6 +87,10 @@ def headline(report: Report) -> str:
 def report_lines(report: Report, brief: bool = False) -> list[str]:
     rest = warnings(report) if brief and report.ok else details(report, matches=not brief)
     return [f"A: {report.a}  B: {report.b or 'none'}", headline(report), *rest]
+
+
+def tally(reports: Sequence[Report]) -> str:
+    return ", ".join(f"{count} {verdict}" for verdict, count in Counter(r.verdict for r in reports).items())
 
 
 def conversion_lines(conversion: Conversion) -> list[str]:

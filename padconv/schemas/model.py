@@ -12,6 +12,10 @@ from padconv.schemas.graph import Array, Graph
 Format: TypeAlias = Literal["tflite", "onnx"]
 
 
+def other(kind: Format) -> Format:
+    return "onnx" if kind == "tflite" else "tflite"
+
+
 @dataclass
 class Signature:
     """The names by which TFLite's signature runner knows a graph. Each dict maps such a name to a tensor's name."""

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 FORMAT_VERSION = 1
-Verdict: TypeAlias = Literal["verified", "mismatch", "unverified", "error"]
-_EXIT_CODES = {"verified": 0, "mismatch": 1, "error": 2, "unverified": 4}
+Verdict: TypeAlias = Literal["verified", "mismatch", "unverified", "error", "bug"]
+_EXIT_CODES = {"verified": 0, "mismatch": 1, "error": 2, "unverified": 4, "bug": 5}
+_WORST_FIRST = (1, 5, 2, 3, 4, 0)
 
 
 @dataclass
@@ -145,8 +146,8 @@ class Conversion:
 
 
 def worst(exit_codes: Iterable[int]) -> int:
-    """A wrong model outranks a bad file, which outranks an unsupported one, and that an unverified one."""
-    return min((code for code in exit_codes if code), default=0)
+    """A wrong model, then a bug in padconv, a bad file, an unsupported one, and an unverified one."""
+    return min(exit_codes, key=_WORST_FIRST.index, default=0)
 
 
 def _plain(value: Any) -> Any:

@@ -11,29 +11,32 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.ir.builder import Context
-from padconv.converters.pipeline import convert, narrow, to_ir
+from padconv.converters.pipeline import export_model, import_model, narrow, to_ir
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.padding import Padding, padding_of
 from padconv.formats.quant_params import find_quant_params
-from padconv.schemas.errors import Blocker, PadconvError, UnsupportedError
+from padconv.schemas.errors import Blocker, PadconvError, UnsupportedError, owning_bugs
 from padconv.schemas.graph import OPAQUE, Node, Tensor
-from padconv.schemas.model import Model
+from padconv.schemas.model import Model, other
 from padconv.schemas.options import ConvertOptions
 from padconv.schemas.pad import filling
 from padconv.schemas.quantization import Quantization
+from padconv.schemas.report import FORMAT_VERSION
 
 
+@owning_bugs()
 @np.errstate(all="ignore")
-def describe(source: Source, input_shapes: Mapping[str, Sequence[int]], signature: str | None) -> dict[str, Any]:
+def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
     model = source.read()
     keys = [each.key for each, _ in model.signatures]
-    options = ConvertOptions(input_shapes, signature=signature or next(iter(keys), None))
+    options = replace(options, signature=options.signature or next(iter(keys), None))
     with naming(source.label):
         narrow(model, options)
     quants, ir_nodes = find_quant_params(model.graph, model.format), _ir_nodes(source, options)
     computed = {tensor.name: tensor for node in ir_nodes for tensor in node.outputs}
     return {
+        "format_version": FORMAT_VERSION,
         "model": source.label,
         "format": model.format,
         "opset": model.opset if model.format == "onnx" else None,
@@ -58,7 +61,7 @@ def _ir_nodes(source: Source, options: ConvertOptions) -> list[Node]:
 
 def _blockers(source: Source, options: ConvertOptions) -> Sequence[Blocker]:
     try:
-        convert(source.read(), options, Context())
+        export_model(import_model(source.read(), options, context := Context()), other(source.format), options, context)
     except PadconvError as error:
         return (isinstance(error, UnsupportedError) and error.blockers) or [Blocker("", "", str(error))]
     return []
@@ -83,9 +86,8 @@ def _scheme(model: Model, quants: Mapping[Tensor, Quantization]) -> str:
                     if tensor.quant
                     else node.op in op_roles.DEQUANTIZERS and (node.input(1).size or 0) > 1
                 )
-                weights.add(
-                    ("int4" if tensor.quant and tensor.quant.packed else tensor.stored.name) + " per channel" * along
-                )
+                kind = "int4" if tensor.quant and tensor.quant.packed else tensor.stored.name
+                weights.add(f"{kind} per channel" if along else kind)
     activations = sorted({quant.dtype.name for quant in quants.values()})
     if not weights and not activations:
         return "none"

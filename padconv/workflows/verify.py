@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,13 +11,15 @@ from queue import SimpleQueue
 
 from padconv.formats.containers.source import Source, open_all, open_one
 from padconv.runtimes.process import Child, Job
-from padconv.schemas.errors import InvalidInputError, PadconvError, UnsupportedError
+from padconv.schemas.errors import InternalError, InvalidInputError, PadconvError, UnsupportedError, owning_bugs
+from padconv.schemas.model import other
 from padconv.schemas.options import VerifyOptions
-from padconv.schemas.report import Report
-from padconv.workflows.convert import Progress, other, renamed
+from padconv.schemas.report import Report, Verdict
+from padconv.workflows.draft import Progress
+from padconv.workflows.paths import is_named_as_model, model_files, renamed
 
 Pair = tuple[Path, Path | None]
-_SUFFIXES = (".tflite", ".lite", ".onnx")
+_VERDICTS: dict[int, Verdict] = {UnsupportedError.exit_code: "unverified", InternalError.exit_code: "bug"}
 
 
 def compare_files(
@@ -29,7 +30,7 @@ def compare_files(
 
 
 def _compare(child: Child, a: Path, b: Path | None, options: VerifyOptions, member: str | None) -> Report:
-    with ExitStack() as stack:
+    with owning_bugs(), ExitStack() as stack:
         first = _open(stack, a, member)
         second = _open(stack, b or _beside(a, first), member)
         return child.run(Job(first, second, options))
@@ -50,10 +51,6 @@ def _beside(path: Path, source: Source) -> Path:
     return found[0]
 
 
-def is_named_as_model(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-
-
 def _key(path: Path) -> Path | None:
     """What the two files of a pair have in common."""
     return renamed(path, "onnx") if is_named_as_model(path) else None
@@ -61,11 +58,8 @@ def _key(path: Path) -> Path | None:
 
 def _models(folder: Path) -> dict[Path, list[Path]]:
     found: dict[Path, list[Path]] = {}
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in sorted((Path(root, name) for name in names), key=lambda p: (".onnx" in p.name.lower(), p)):
-            if (key := _key(path)) and not path.name.startswith("."):
-                found.setdefault(key.relative_to(folder), []).append(path)
+    for path in model_files(folder, "tflite") + model_files(folder, "onnx"):
+        found.setdefault(renamed(path, "onnx").relative_to(folder), []).append(path)
     return found
 
 
@@ -74,8 +68,9 @@ def find_pairs(a: Path, b: Path | None) -> list[Pair]:
     if b is not None and not b.is_dir():
         raise InvalidInputError(f"{a}: this is a folder; name a model file inside it, or two folders")
     groups = _models(a)
-    for key, paths in (_models(b) if b else {}).items():
-        groups.setdefault(key, []).extend(paths)
+    if b is not None:
+        for key, paths in _models(b).items():
+            groups.setdefault(key, []).extend(paths)
     if not any(len(paths) > 1 for paths in groups.values()):
         cause = "a TensorFlow SavedModel" if (a / "saved_model.pb").exists() else "a folder with no pair of models"
         raise InvalidInputError(f"{a}: this is {cause}; a pair is NAME.tflite and NAME.onnx")
@@ -114,4 +109,4 @@ def _reported(a: Path, b: Path | None, compare: Callable[[], Report]) -> Report:
     try:
         return compare()
     except PadconvError as error:
-        return Report(str(a), str(b), "unverified" if isinstance(error, UnsupportedError) else "error", str(error))
+        return Report(str(a), str(b), _VERDICTS.get(error.exit_code, "error"), str(error))

@@ -26,12 +26,12 @@ def faulty(monkeypatch):
     """Make the converter spoil what it writes."""
 
     def install(spoil):
-        def spoiled(*arguments, convert=pipeline.convert):
-            converted = convert(*arguments)
-            spoil(converted.model.graph)
-            return converted
+        def spoiled(*arguments, export=pipeline.export_model):
+            model = export(*arguments)
+            spoil(model.graph)
+            return model
 
-        monkeypatch.setattr(pipeline, "convert", spoiled)
+        monkeypatch.setattr(pipeline, "export_model", spoiled)
 
     return install
 
@@ -134,7 +134,7 @@ def test_bad_usage_is_one_line(model, flags, told):
 def test_a_traceback_needs_debug(model, faulty):
     faulty(lambda graph: [][0])
     plain, debug = (padconv_command("onnx2tflite", model, *flag) for flag in ([], ["--debug"]))
-    assert (plain.code, "internal error (IndexError" in plain.err, "Traceback" in plain.err) == (3, True, False)
+    assert (plain.code, "a bug in padconv (IndexError" in plain.err, "Traceback" in plain.err) == (5, True, False)
     assert "Traceback" in debug.err
 
 

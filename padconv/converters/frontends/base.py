@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from padconv.converters.ir.builder import Builder, Context
-from padconv.schemas.errors import MALFORMED, Blocker, InvalidInputError, UnsupportedError, one_line
+from padconv.schemas.errors import InvalidInputError, InvalidNodeError, Refusals, UnsupportedError
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 
 
@@ -54,7 +54,7 @@ class Frontend(Builder):
         """Translate a graph's nodes here, with these tensors for its inputs."""
         self.values.update(zip(graph.inputs, arguments, strict=True))
         outer = self.source, self.label
-        blockers: list[Blocker] = []
+        refusals = Refusals()
         lost: set[Tensor] = set()  # results that could not be computed
         for index, node in enumerate(graph.nodes):
             if progress and index % 256 == 0:
@@ -62,27 +62,26 @@ class Frontend(Builder):
             self.source, self.label = node, node.label
             if lost and any(t in lost for t in node.reads()):
                 inner = [n for subgraph in node.subgraphs() for n in subgraph.walk()]
-                blockers += [Blocker(n.op, n.label, self.explain(n)) for n in [node, *inner] if not self.knows(n.op)]
+                for unknown in (n for n in [node, *inner] if not self.knows(n.op)):
+                    refusals.add(UnsupportedError(self.explain(unknown)), unknown.op, unknown.label)
                 lost.update(t for t in node.outputs if t is not ABSENT)
                 continue
             try:
                 self._step(node)
             except UnsupportedError as error:
-                blockers += error.blockers or [Blocker(node.op, node.label, str(error))]
+                refusals.add(error, node.op, node.label)
                 lost.update(t for t in node.outputs if t is not ABSENT)
         self.source, self.label = outer
-        if blockers:
-            raise UnsupportedError.listing(blockers)
+        refusals.raise_if_any()
         return [self.value(tensor) for tensor in graph.outputs]
 
     def _step(self, node: Node) -> None:
         try:
             results = self.translate(node, [self.value(tensor) for tensor in node.inputs])
-        except (*MALFORMED, InvalidInputError) as error:
-            if str(error).startswith("node '"):
-                raise
-            cause = str(error) if isinstance(error, InvalidInputError) else f"it is malformed ({one_line(error, 120)})"
-            raise InvalidInputError(f"node '{node.label}' ({node.op}): {cause}") from error
+        except InvalidNodeError:  # from a subgraph
+            raise
+        except InvalidInputError as error:
+            raise InvalidNodeError(f"node '{node.label}' ({node.op}): {error}") from error
         for index, tensor in enumerate(node.outputs):
             if tensor is ABSENT:
                 continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.errors import DynamicShapeError, InvalidInputError
 from padconv.schemas.graph import Dim, Shape, SymbolicDim, Tensor
 
 END = 2**62  # a slice's end that lies beyond any axis
@@ -14,7 +14,7 @@ NEEDS_FIXED_SIZE = "needs a fixed size"
 
 def fixed(dim: Dim) -> int:
     if isinstance(dim, SymbolicDim):
-        raise UnsupportedError(f"it {NEEDS_FIXED_SIZE} where the model's is dynamic")
+        raise DynamicShapeError("it needs a fixed size where the model's is dynamic")
     return dim
 
 
@@ -48,7 +48,7 @@ def items_of(tensor: Tensor) -> tuple[Dim | None, ...]:
     if known is not None:
         return known
     if tensor.size is None or tensor.size > 64:
-        raise UnsupportedError(f"the length of '{tensor.name}' {NEEDS_FIXED_SIZE}, since it sets a rank")
+        raise DynamicShapeError(f"the length of '{tensor.name}' needs a fixed size, since it sets a rank")
     return (None,) * tensor.size
 
 

@@ -6,7 +6,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from padconv.schemas.graph import Graph, Node, Tensor
+from padconv.schemas.graph import Graph, Node, Tensor, name_set
+
+# Two draws are two values. The pass runs on IR operators, and on TFLite's own.
+_RANDOM = name_set("RandomNormal RandomUniform Multinomial RANDOM_STANDARD_NORMAL RANDOM_UNIFORM MULTINOMIAL")
 
 
 class _Constants:
@@ -49,7 +52,7 @@ def _merge(graph: Graph, constants: _Constants, replaced: dict[Tensor, Tensor], 
         node.inputs = [constants.one(t) if t.data is not None else replaced.get(t, t) for t in node.inputs]
         for inner in node.subgraphs():
             _merge(inner, constants, replaced, kept | set(inner.outputs) if kept else kept)
-        twin = done.setdefault(_key(node), node)
+        twin = node if node.op in _RANDOM else done.setdefault(_key(node), node)
         if twin is node or not kept.isdisjoint(node.outputs):
             nodes.append(node)
         else:

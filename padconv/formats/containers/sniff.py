@@ -16,7 +16,7 @@ Kind = Literal["tflite", "onnx", "gzip", "bundle"]
 LFS_POINTER = b"version https://git-lfs"
 _KERAS = "this is a Keras file; convert it with tf.lite.TFLiteConverter first"
 _PYTORCH = "this is a PyTorch or pickle file; export it with torch.onnx.export first"
-_SAVED_MODEL = "this is a TensorFlow SavedModel; convert it with tf.lite.TFLiteConverter first"
+SAVED_MODEL = "this is a TensorFlow SavedModel; convert it with tf.lite.TFLiteConverter first"
 # The tags that a ModelProto can begin with: ir_version, or another of its fields if a writer left that out.
 _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
 
@@ -26,7 +26,7 @@ def mapped(path: Path) -> memoryview:
     try:
         if path.is_dir():
             saved_model = (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists()
-            raise InvalidInputError(_SAVED_MODEL if saved_model else "this is a folder; name a model file inside it")
+            raise InvalidInputError(SAVED_MODEL if saved_model else "this is a folder; name a model file inside it")
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait
             raise InvalidInputError("this is not a regular file; save the model to one first")
         with path.open("rb") as file:
@@ -66,7 +66,7 @@ def without_model(names: Sequence[str]) -> str:
     if "config.json" in names and any(name.startswith("model.weights") for name in names):
         return _KERAS
     if any(name.endswith("saved_model.pb") for name in names):
-        return _SAVED_MODEL
+        return SAVED_MODEL
     return "the archive holds no TFLite or ONNX model; check that it is the right file"
 
 
@@ -90,5 +90,5 @@ def _other(start: bytes) -> str | None:
     if start[4:8] == b"ORTM":
         return "this is ONNX Runtime's own .ort format; use the .onnx file that it was made from"
     if start.startswith(b"\x08\x01\x12") and (b"serve" in start or b"\x0a\x06output" in start or b"dtype" in start):
-        return _SAVED_MODEL
+        return SAVED_MODEL
     return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -38,6 +40,11 @@ class Source:
 
             return read_onnx(mapped(self.path), self.path.parent, self.path.resolve().parent)
 
+    def signature_keys(self) -> list[str]:
+        if self.format != "tflite":
+            return []
+        return [signature.key for signature, _ in self.read().signatures]
+
 
 def _escaped(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
@@ -62,8 +69,8 @@ def _is_model(bundle: archive.Zip, name: str) -> bool:
 
 
 class _Unpacker:
-    def __init__(self, packed: Path, scratch: Path) -> None:
-        self.packed, self.scratch = packed, scratch
+    def __init__(self, packed: Path, label: str, scratch: Path) -> None:
+        self.label, self.scratch = label, scratch
         self.allowance = for_unpacking(packed.stat().st_size)
         self.names: list[str] = []  # of every member met
         self.found: dict[str, Source] = {}
@@ -73,7 +80,7 @@ class _Unpacker:
         return Path(tempfile.mkdtemp(dir=self.scratch), "model")
 
     def unpack(self, path: Path, member: str, depth: int) -> None:
-        label = f"{self.packed}:{member}" if member else str(self.packed)
+        label = f"{self.label}:{member}" if member else self.label
         with naming(label):
             kind = kind_of(data := mapped(path))
         if kind == "tflite" or kind == "onnx":
@@ -94,10 +101,19 @@ class _Unpacker:
                 self.unpack(inner, f"{member}/{name}" if member else name, depth + 1)
 
 
-def _unpacked(path: Path, stack: ExitStack) -> dict[str, Source]:
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True) as folder:
+        try:
+            yield Path(folder)
+        finally:
+            if os.name == "nt":  # it cannot delete a file that a dead graph's weights still map
+                gc.collect()
+
+
+def _unpacked(path: Path, label: str, stack: ExitStack) -> dict[str, Source]:
     try:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True))
-        unpacker = _Unpacker(path, Path(scratch))
+        unpacker = _Unpacker(path, label, stack.enter_context(_scratch_folder()))
         unpacker.unpack(path, "", 0)
     except OSError as error:
         raise InvalidInputError(f"cannot unpack it ({error.strerror}); set TMPDIR to a folder with room") from error
@@ -107,13 +123,14 @@ def _unpacked(path: Path, stack: ExitStack) -> dict[str, Source]:
 
 
 @contextmanager
-def open_all(path: Path) -> Iterator[dict[str, Source]]:
+def open_all(path: Path, label: str | None = None) -> Iterator[dict[str, Source]]:
     """The models in a file by member name, unpacked while the context lasts. A lone model has the name ''."""
+    label = label or str(path)
     with ExitStack() as stack:
-        with naming(str(path)):
+        with naming(label):
             kind = kind_of(mapped(path))
             found = (
-                {"": Source(path, kind, str(path))} if kind == "tflite" or kind == "onnx" else _unpacked(path, stack)
+                {"": Source(path, kind, label)} if kind == "tflite" or kind == "onnx" else _unpacked(path, label, stack)
             )
         yield found
 
@@ -131,8 +148,17 @@ def choose_member(sources: dict[str, Source], member: str | None) -> Source:
 
 
 @contextmanager
-def open_one(path: Path, member: str | None = None) -> Iterator[Source]:
-    with open_all(path) as sources:
-        with naming(str(path)):
+def open_one(path: Path, member: str | None = None, label: str | None = None) -> Iterator[Source]:
+    with open_all(path, label) as sources:
+        with naming(label or str(path)):
             source = choose_member(sources, member)
         yield source
+
+
+@contextmanager
+def open_bytes(data: bytes | bytearray | memoryview, member: str | None = None) -> Iterator[Source]:
+    """The runtimes load files, so the model becomes one while the context lasts."""
+    with _scratch_folder() as folder:
+        (path := folder / "model").write_bytes(data)
+        with open_one(path, member, "<bytes>") as source:
+            yield source

@@ -1,0 +1,57 @@
+"""The two ends of every conversion: read the source, and write the draft that is then verified."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from padconv.formats.containers.source import Source, naming
+from padconv.formats.staging import check_writable, write_model, writing
+from padconv.schemas.model import Model
+from padconv.schemas.report import Conversion
+
+if TYPE_CHECKING:
+    from padconv.converters.ir.builder import Context
+    from padconv.converters.pipeline import Imported
+
+Progress = Callable[[str, float], None]
+
+
+@contextmanager
+def converting(source: Source) -> Iterator[None]:
+    """Errors name the source. A graph is one live web of objects, so scanning it for garbage would only cost time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with np.errstate(all="ignore"), naming(source.label):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def read_source(source: Source, output: Path, context: Context) -> Model:
+    context.progress("reading", 0)
+    model = source.read()
+    check_writable(output, *model.data_files)
+    return model
+
+
+def write_draft(
+    model: Model, imported: Imported, source: Source, output: Path, draft: Path, context: Context
+) -> Conversion:
+    context.progress("writing", 0)
+    with writing(output):
+        write_model(model, draft)
+    notes = list(context.notes)
+    if context.float_operators:
+        counts = ", ".join(f"{op} x{count}" for op, count in context.float_operators.items())
+        notes.append(f"these have no integer kernel, and run in float: {counts}")
+    notes += [f"the weights are in {p.name}; keep it beside the model" for p in draft.parent.iterdir() if p != draft]
+    after = sum(1 for _ in model.graph.walk())
+    return Conversion(source.label, output, imported.operators_before, after, notes, None)
