@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from padconv.converters.ir import symbolic
 from padconv.schemas.graph import Node, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -26,7 +25,7 @@ def is_row_lookup(node: Node) -> bool:
     quant = _matrix_quant(node, node.inputs[0])
     if quant is None or node.attrs["axis"] != 0:
         return False
-    whole_bytes = quant.bits == 8 or (quant.block_size or np.shape(node.inputs[0].data)[1]) % 2 == 0
+    whole_bytes = quant.bits == 8 or (quant.block_size or symbolic.fixed(node.inputs[0].shape[1])) % 2 == 0
     return whole_bytes and quant.axis == (1 if quant.block_size else 0)
 
 
@@ -36,9 +35,15 @@ def is_dynamic_range_layer(node: Node) -> bool:
     return quant is not None and quant.dynamic_range and quant.bits == 8 and quant.symmetric and quant.is_per_channel(0)
 
 
+def is_blockwise_layer(node: Node) -> bool:
+    """Whether a Gemm's weights are in blocks along the axis that it sums over."""
+    quant = _matrix_quant(node, node.inputs[1])
+    return quant is not None and quant.block_size > 0 and quant.axis == 1
+
+
 def is_litert_blockwise_layer(node: Node) -> bool:
     """Whether LiteRT's blockwise kernel can run a Gemm."""
-    quant = _matrix_quant(node, node.inputs[1])
-    if quant is None or not quant.block_size or quant.axis != 1 or quant.block_size % _BLOCK_MULTIPLE:
+    quant = node.inputs[1].quant
+    if quant is None or not is_blockwise_layer(node) or quant.block_size % _BLOCK_MULTIPLE:
         return False
     return len(quant.scale) >= FEWEST_BLOCKWISE_OUTPUTS and _LEAST_SCALE <= quant.step <= _GREATEST_SCALE

@@ -9,12 +9,16 @@ import numpy as np
 from padconv.converters.backends.base import Backend
 from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
+from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.weight_kernels import FEWEST_BLOCKWISE_OUTPUTS
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import FLOAT, INT32, Array, Tensor
 from padconv.schemas.quantization import Quantization
 
 _HALF = np.finfo(np.float16)
+# The bits of each type of stored weights, and what makes its values signed.
+_STORAGE = {"int4": (4, 0), "uint4": (4, 8), "int8": (8, 0), "uint8": (8, 128)}
 
 
 def blockwise_weights(stored: Array, quant: Quantization, name: str = "") -> Tensor:
@@ -31,6 +35,26 @@ def blockwise_weights(stored: Array, quant: Quantization, name: str = "") -> Ten
         stored, zero = np.where(quant.spread(empty, stored.shape), np.int8(0), stored), np.where(empty, 0, zero)
     scale = np.where(empty, np.abs(quant.scale).max() or FLOAT.type(1), np.abs(quant.scale))
     return Tensor.constant(stored, quant=replace(quant, scale=scale, zero_point=zero), name=name)
+
+
+def constant_blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size: int) -> Tensor | None:
+    """The weights that a blockwise DequantizeLinear describes, if they are a constant of 4 or 8 bits."""
+    if x.data is None or x.dtype.name not in _STORAGE or scale.data is None or (zero and zero.data is None):
+        return None
+    axis, shape = symbolic.axis_of(axis, x.rank), list(x.data.shape)
+    if block_size < 1:
+        raise InvalidInputError(f"its block size is {block_size}")
+    shape[axis] = -(-shape[axis] // block_size)
+    if list(scale.shape) != shape or (zero and list(zero.shape) != shape):
+        raise InvalidInputError(f"its scales and zero points need the shape {shape}")
+    scales = scale.data.astype(FLOAT)
+    if not x.data.size or not np.isfinite(scales).all():
+        return None
+    bits, shift = _STORAGE[x.dtype.name]
+    zeros = (0 if zero is None else zero.value.astype(np.int16)) - shift
+    quant = Quantization.blockwise(scales, zeros, axis=axis, block_size=block_size, bits=bits)
+    signed = x.data.astype(np.int8).view(np.uint8) - np.uint8(shift)  # wraps around
+    return blockwise_weights(signed.view(np.int8), quant, x.name)
 
 
 def _parts(weights: Tensor) -> tuple[Array, Quantization]:
@@ -128,9 +152,9 @@ def _embedding_lookup(b: TFLiteBackend, table: Tensor, indices: Tensor) -> Tenso
 def _rows_on_tflite(b: TFLiteBackend, table: Tensor, indices: Tensor) -> Tensor:
     """EMBEDDING_LOOKUP knows no zero points, and for blocks only 4 bits and float16 scales."""
     stored, quant = _parts(table)
-    direct = quant.dtype == np.int8 and quant.symmetric
+    direct = bool(quant.dtype == np.int8) and quant.symmetric
     if quant.block_size:
-        fits_half = quant.step <= _HALF.max and np.array_equal(quant.scale.astype(np.float16), quant.scale)
+        fits_half = quant.step <= float(_HALF.max) and np.array_equal(quant.scale.astype(np.float16), quant.scale)
         direct = direct and quant.bits == 4 and fits_half
     if direct:
         return _embedding_lookup(b, table, indices)
