@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import multiprocessing
+import re
 import resource
 import signal
 import traceback
@@ -13,12 +14,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from padconv.formats.containers.source import open_all
-from padconv.schemas.errors import PadconvError
+from padconv.schemas.errors import InternalError, PadconvError
 from padconv.schemas.options import ConvertOptions
 from padconv.workflows.convert import convert_file
 
 MEMORY_BYTES = 2**30
 CLEAN = ("converted", "invalid", "unsupported")
+# What Python, NumPy and struct say of their own errors. None of it tells a user anything.
+_PYTHON_WORDS = re.compile(
+    r"zip\(\)|NoneType|object (is|has) no|to unpack \(|index out of range|out of bounds|unpack_from|invalid literal|"
+    r"cannot reshape|could not (be )?(broadcast|convert)|buffer (size|is|length)|positional argument|codec can't|"
+    r"<class |with no identity|division (or modulo )?by zero|inhomogeneous|\w+Error\b"
+)
 _STALLED = 300  # seconds on the clock, for a child that waits without using the processor
 
 
@@ -28,9 +35,13 @@ def _outcome(path: Path) -> str:
         with open_all(path) as sources:
             for source in sources.values():
                 convert_file(source, path.with_name("output"), ConvertOptions(), None)
+    except InternalError as error:
+        return "".join(traceback.format_exception(error.__cause__ or error))
     except PadconvError as error:
         if any(unicodedata.category(c) in ("Cc", "Zl", "Zp") for c in str(error)):
             return f"the message is not one printable line: {str(error)!r}"
+        if leaked := _PYTHON_WORDS.search(str(error)):
+            return f"{traceback.format_exc()}the message leaks Python: {leaked[0]}"
         return "unsupported" if error.exit_code == 3 else "invalid"
     except Exception:
         return traceback.format_exc()

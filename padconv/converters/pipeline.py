@@ -10,16 +10,18 @@ import numpy as np
 
 from padconv.converters import ops  # noqa: F401 (importing it fills the operator tables)
 from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, ir_to_onnx, needed_opset
-from padconv.converters.backends.tflite import float_operators, ir_to_tflite
+from padconv.converters.backends.tflite import ir_to_tflite
 from padconv.converters.frontends.onnx import onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.hints import with_cures
 from padconv.converters.ir.builder import Context
-from padconv.converters.passes import schedule
+from padconv.converters.passes import integer_forms, schedule
 from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.io_layout import move_layout
 from padconv.converters.passes.manager import Pass, checkpoint, run_passes
 from padconv.converters.passes.rewriter import prune
+from padconv.converters.quantize.interface import set_io_type
+from padconv.converters.quantize.islands import note_float_islands
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.onnx.write import NEWEST_OPSET
 from padconv.schemas import limits
@@ -59,6 +61,8 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
         run_passes(graph, context, schedule.ABSORB)
         channel_axis = 3 if source.format == "tflite" else 1
         moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
+        if options.io_type and not options.quantize:
+            set_io_type(graph, options.io_type, context)
         if options.dequantize:
             run_passes(graph, context, [Pass("dequantise", dequantize)])
             context.half_weights = False
@@ -133,10 +137,10 @@ def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
     profile = profile_for("tflite", options.target)
-    run_passes(graph, context, [*schedule.for_tflite(profile.tuning), *profile.legalization])
+    run_passes(graph, context, [*integer_forms.PASSES, *schedule.for_tflite(profile.tuning), *profile.legalization])
     result = ir_to_tflite(graph, context, profile, options.fp16)
     run_passes(result, context, schedule.AFTER_TFLITE_BACKEND, ir=False)
-    context.float_operators.update(float_operators(result))
+    note_float_islands(result, context)
     run_passes(result, context, profile.workarounds, ir=False)
     return Model("tflite", result)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from padconv.reports import charts
-from padconv.reports.text import amount, pairing, printable
+from padconv.reports.cost import cost_html
+from padconv.reports.text import amount, for_people, pairing
 from padconv.schemas.report import Fault, Operator, Report
 
 _STYLE = """
@@ -29,7 +30,7 @@ figcaption, .key { font-size: .85rem; color: #56606e } svg { display: block; max
 
 
 def _text(value: object) -> str:
-    return escape(printable(str(value)))
+    return escape(for_people(str(value)))
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -74,6 +75,7 @@ def _section(index: int, report: Report) -> str:
         _part("The first difference", _fault(report.fault)) if report.fault else "",
         _part("The error along the graph", charts.error_chart(report.steps, _text), report.steps),
         _part("Outputs", _table(["Matched", "Error", "Largest value", "A against itself"], outputs), outputs),
+        _part("What quantisation cost", cost_html(report.cost, _table, _text)) if report.cost else "",
         _part("Inputs", _list([*map(pairing, report.inputs), *(f"run at {s}" for s in shapes)]), report.inputs),
         _part("Notes", _list(report.notes), report.notes),
     ]

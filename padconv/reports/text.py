@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from padconv.reports.cost import cost_lines
 from padconv.schemas.names import with_short_names
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ def details(report: Report, matches: bool = False) -> list[str]:
     outputs = [o for o in report.outputs if o.step is not None or not report.ok]
     outputs.sort(key=lambda output: output.error <= output.allowed)
     lines += [f"output '{output.a}': {outcome(output)}" for output in outputs[:_SHOWN]]
+    if report.cost:
+        lines += cost_lines(report.cost)
     lines += [f"note: {note}" for note in report.notes]
     return [f"  {line}" for line in lines] + warnings(report)
 

@@ -72,7 +72,7 @@ class ConvertOptions:
 
 @dataclass(frozen=True)
 class VerifyOptions:
-    samples: int | None = 3  # by default, as many as the inputs call for
+    samples: int | None = None  # by default, as many as the inputs call for
     seed: int = 0
     inputs: Path | None = None
     normalization: Normalization = Normalization()

@@ -8,6 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from padconv.schemas.cost import Cost
+from padconv.schemas.coverage import CoverageReport
+
 FORMAT_VERSION = 1
 Verdict: TypeAlias = Literal["verified", "mismatch", "unverified", "error", "bug"]
 _EXIT_CODES = {"verified": 0, "mismatch": 1, "error": 2, "unverified": 4, "bug": 5}
@@ -93,6 +96,8 @@ class Report:
     outputs: list[Output] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     fault: Fault | None = None
+    coverage: CoverageReport | None = None
+    cost: Cost | None = None
     heat_maps: list[HeatMap] = field(default_factory=list, repr=False)
 
     @property

@@ -49,9 +49,6 @@ def write_draft(
     with writing(output):
         write_model(model, draft)
     notes = list(context.notes)
-    if context.float_operators:
-        counts = ", ".join(f"{op} x{count}" for op, count in context.float_operators.items())
-        notes.append(f"these have no integer kernel, and run in float: {counts}")
     notes += [f"the weights are in {p.name}; keep it beside the model" for p in draft.parent.iterdir() if p != draft]
     after = sum(1 for _ in model.graph.walk())
     return Conversion(source.label, output, imported.operators_before, after, notes, None)

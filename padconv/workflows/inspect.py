@@ -72,7 +72,7 @@ def _port(tensor: Tensor, quant: Quantization | None) -> dict[str, Any]:
         "name": tensor.name,
         "type": "other" if tensor.stored == OPAQUE else tensor.stored.name,
         "shape": [n if isinstance(n, int) else repr(n) for n in tensor.shape] if tensor.ranked else None,
-        "quantization": quant and {"scale": quant.step, "zero_point": int(quant.zero_point[0])},
+        "quantization": quant and {"scale": quant.step, "zero_point": int(quant.zero_point.flat[0])},
     }
 
 

@@ -28,6 +28,8 @@ worker.convert_file, command.case, command.own_seeds = convert_file, case, lambd
 command.main()"""
 FAULTS = {
     "[][0]": "IndexError",
+    "raise worker.InternalError.of(KeyError('axsi'))": "a bug in padconv",
+    "raise worker.PadconvError('zip() argument 2 is shorter')": "leaks Python",
     "bytearray(2**30)": "MemoryError",
     "while True: pass": "took more than",
     "os._exit(9)": "ended with 9",

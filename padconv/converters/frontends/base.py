@@ -29,6 +29,9 @@ class Frontend(Builder):
     def knows(self, op: str) -> bool:
         raise NotImplementedError
 
+    def check(self, node: Node, inputs: list[Tensor]) -> None:
+        """Raise InvalidInputError if the node is not what its handler may take for granted."""
+
     def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
@@ -52,7 +55,9 @@ class Frontend(Builder):
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor], progress: bool = False) -> list[Tensor]:
         """Translate a graph's nodes here, with these tensors for its inputs."""
-        self.values.update(zip(graph.inputs, arguments, strict=True))
+        if len(arguments) != len(graph.inputs):
+            raise InvalidInputError(f"its subgraph takes {len(graph.inputs)} inputs, and is given {len(arguments)}")
+        self.values.update(zip(graph.inputs, arguments))
         outer = self.source, self.label
         refusals = Refusals()
         lost: set[Tensor] = set()  # results that could not be computed
@@ -77,7 +82,9 @@ class Frontend(Builder):
 
     def _step(self, node: Node) -> None:
         try:
-            results = self.translate(node, [self.value(tensor) for tensor in node.inputs])
+            inputs = [self.value(tensor) for tensor in node.inputs]
+            self.check(node, inputs)
+            results = self.translate(node, inputs)
         except InvalidNodeError:  # from a subgraph
             raise
         except InvalidInputError as error:

@@ -28,7 +28,6 @@ class Context:
     """What the stages of one conversion share."""
 
     notes: dict[str, None] = field(default_factory=dict)
-    float_operators: dict[str, int] = field(default_factory=dict)  # in a quantised model, with no integer kernel
     built_bytes: int = 0
     half_weights: bool = False  # the source stores float16 weights, and so will the result
     progress: Callable[[str, float], None] = lambda stage, share: None

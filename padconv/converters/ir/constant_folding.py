@@ -60,8 +60,8 @@ def _moved_quant(node: Node) -> Quantization | None:
     if quant.axis is None:
         return quant
     if node.op == "Transpose":
-        return quant.on_axis(node.attrs["perm"].index(quant.axis))
-    if node.op in op_defs.RESHAPES:
+        return quant.transposed(node.attrs["perm"])
+    if node.op in op_defs.RESHAPES and not quant.block_size:
         lead, shape = symbolic.total(x.shape[: quant.axis]), node.output.shape
         fits = (a for a, n in enumerate(shape) if n == x.shape[quant.axis] and symbolic.total(shape[:a]) == lead)
         return next((quant.on_axis(axis) for axis in fits), None)

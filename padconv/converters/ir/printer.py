@@ -55,4 +55,4 @@ def _attribute(value: object) -> str:
         return str(value)
     if value.scale.size > 1:
         return f"<{value.scale.size} scales>"
-    return f"<scale {value.step:.4g}, zero point {value.zero_point[0]}>"
+    return f"<scale {value.step:.4g}, zero point {value.zero_point.flat[0]}>"

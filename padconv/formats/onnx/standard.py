@@ -24,6 +24,15 @@ def _schema(op: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
+def versions_of(op: str) -> list[defs.OpSchema]:
+    """Each version of a standard operator, the oldest first."""
+    found, opset = [], NEWEST_KNOWN
+    while (schema := _schema(op, opset)) is not None:
+        found.append(schema)
+        opset = schema.since_version - 1
+    return found[::-1]
+
+
 def has_body(op: str, opset: int = NEWEST_KNOWN) -> bool:
     schema = _schema(op, opset)
     return schema is not None and bool(_body_versions(schema))

@@ -1,0 +1,84 @@
+"""What a node has to be before its handler runs: its number of inputs, their ranks and types, and its attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from padconv.converters import registry
+from padconv.converters.frontends import operands
+from padconv.converters.frontends.signatures import KINDS, Signature, signature_of
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import ABSENT, OPAQUE, Node, Tensor
+
+_ATTRIBUTE_TYPES = {"INT": "int", "FLOAT": "float", "STRING": "str", "GRAPH": "Graph", "TENSOR": "Array"}
+_ATTRIBUTE_TYPES |= {"INTS": "Sequence[int]", "FLOATS": "Sequence[float]", "STRINGS": "Sequence[str]"}
+# Exporters are lax about widths, but no operator takes a float for an index, or an integer for a real function.
+_FAMILIES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+
+
+def check_tflite_node(node: Node, inputs: Sequence[Tensor]) -> None:
+    handler = registry.from_tflite.get(node.op)
+    if handler is None:
+        return
+    if not node.outputs and node.op not in operands.TFLITE_WITHOUT_RESULT:
+        raise InvalidInputError("it has no output")
+    signature_of(handler).check(inputs, node.attrs)
+    operands.check(operands.TFLITE.get(node.op, ()), inputs)
+
+
+def check_onnx_node(node: Node, inputs: Sequence[Tensor], opset: int) -> None:
+    handler, standard = registry.from_onnx.get(node.op), _standard(node.op, opset)
+    if standard is not None:
+        signature, families = standard
+        signature.check(inputs, node.attrs)
+        _check_families(families, inputs)
+    if handler is not None:
+        signature_of(handler).check(inputs, node.attrs)
+    operands.check(operands.ONNX.get(node.op, ()), inputs)
+
+
+def _check_families(families: Sequence[set[str]], inputs: Sequence[Tensor]) -> None:
+    for index, (allowed, tensor) in enumerate(zip(families, inputs)):
+        family = _FAMILIES.get(tensor.dtype.kind)
+        if tensor is not ABSENT and tensor.dtype != OPAQUE and family and family not in allowed:
+            raise InvalidInputError(f"its input {index} cannot be {tensor.dtype}")
+
+
+@cache
+def _standard(op: str, opset: int) -> tuple[Signature, list[set[str]]] | None:
+    """The standard's signature at this opset, and the families of types that any opset allows for each input."""
+    from padconv.formats.onnx.standard import versions_of
+
+    versions: list[Any] = versions_of(op)  # the stubs of its enumerations lack `name`
+    if not versions:
+        return None
+    schema = next((each for each in reversed(versions) if each.since_version <= opset), versions[0])
+    options = [each.option.name for each in schema.inputs]
+    variadic = options[-1:] == ["Variadic"]
+    optional = [option == "Optional" for option in (options[:-1] if variadic else options)]
+    optional += [False] * (schema.min_input - len(optional))
+    kinds = {name: _ATTRIBUTE_TYPES.get(a.type.name) for each in versions for name, a in each.attributes.items()}
+    kinds |= {name: _ATTRIBUTE_TYPES.get(a.type.name) for name, a in schema.attributes.items()}
+    signature = Signature(
+        tuple(optional),
+        False if variadic else None,
+        frozenset(name for name, a in schema.attributes.items() if a.required),
+        {name: KINDS[kind] for name, kind in kinds.items() if kind},
+    )
+    families = [
+        frozenset(
+            _family(name) for each in versions for given in each.inputs[index : index + 1] for name in given.types
+        )
+        for index in range(len(schema.inputs))
+    ]
+    return signature, families
+
+
+def _family(type_name: str) -> str:
+    """Of a type as the standard spells it, such as `tensor(uint8)`."""
+    for family, marks in (("bool", ["bool"]), ("int", ["int"]), ("float", ["float", "double"])):
+        if type_name.startswith("tensor(") and any(mark in type_name for mark in marks):
+            return family
+    return "other"
