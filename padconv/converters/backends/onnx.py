@@ -7,32 +7,57 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from padconv.converters import registry
+from padconv.converters import registry, weight_kernels
 from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.converters.targets.profile import Profile
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor, name_set
 from padconv.schemas.quantization import Quantization
 
 OLDEST_OPSET, DEFAULT_OPSET = 13, 18
+# For each --qdq-type, how 8-bit activations are stored, and how the weights of a product are.
+_STORED_AS = {"uint8": (np.uint8, np.uint8), "int8": (np.int8, np.int8), "u8s8": (np.uint8, np.int8)}
+_PRODUCTS = name_set("Conv ConvTranspose Gemm MatMul")
+_OVERFLOWS = (
+    "with int8 weights, ONNX Runtime's optimised kernels can overflow on x86 processors without VNNI; "
+    "for those, leave out --qdq-type"
+)
 
 
 class OnnxBackend(Backend):
     table = registry.to_onnx
 
     def __init__(self, context: Context, profile: Profile, opset: int, qdq_type: str) -> None:
-        super().__init__(context, profile, np.dtype(qdq_type))
-        self.opset = opset
+        activation_byte, weight_byte = _STORED_AS[qdq_type]
+        super().__init__(context, profile, np.dtype(activation_byte))
+        self.opset, self.weight_byte = opset, np.dtype(weight_byte)
+        self.weights: dict[Tensor, Tensor] = {}
 
     def need(self, opset: int, what: str) -> None:
         if self.opset < opset:
             raise UnsupportedError(f"{what} needs opset {opset}; leave out --opset, or raise it")
 
+    def place(self, node: Node) -> list[Tensor]:
+        if node.op in _PRODUCTS and self.weight_byte != self.byte:
+            node.inputs[1] = self._as_weights(node.inputs[1])
+        return super().place(node)
+
+    def _as_weights(self, x: Tensor) -> Tensor:
+        """Other constants keep the activations' type, since the integer kernels that add or join take only one."""
+        if x.data is None or x.quant is None or x.quant.stored_as(self.weight_byte) == x.quant:
+            return x
+        self.context.note(_OVERFLOWS)
+        if x not in self.weights:
+            self.weights[x] = self.requantize(x, x.quant.stored_as(self.weight_byte))
+        return self.weights[x]
+
     def runs_quantised(self, node: Node) -> bool:
-        """ONNX Runtime finds integer kernels by itself, except for these two, which their handlers see to."""
+        """ONNX Runtime finds integer kernels by itself, except for these, which their handlers see to."""
         if node.op == "Gemm":
+            if weight_kernels.is_dynamic_range_layer(node) or weight_kernels.is_blockwise_layer(node):
+                return True
             return node.output.quant is not None and node.inputs[0].rank != 2
         return node.op == "Pad" and self._on_bytes(node)
 
@@ -53,10 +78,14 @@ class OnnxBackend(Backend):
             node.inputs[0] = self.emit("Sum", self.as_float(x), out=[Tensor(FLOAT, x.shape)])[0]
         return super().in_float(node)
 
-    def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, int]]:
+    def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, Any]]:
         """Never shared between weights: ONNX Runtime rewrites a weight's zero point in place."""
         if quant.dtype.itemsize == 2:
             self.need(21, "16-bit quantisation")
+        if quant.block_size:
+            self.need(21, "blockwise quantisation")
+            zero = Tensor.constant(quant.zero_point.astype(np.int8).astype(packed_as or quant.dtype))
+            return Tensor.constant(quant.scale), zero, {"axis": quant.axis, "block_size": quant.block_size}
         shape = () if quant.axis is None else (-1,)
         zero = Tensor.constant(quant.zero_point.astype(packed_as or quant.dtype).reshape(shape))
         return Tensor.constant(quant.scale.reshape(shape)), zero, {} if quant.axis is None else {"axis": quant.axis}
@@ -69,10 +98,10 @@ class OnnxBackend(Backend):
             if np.abs(x.data).max(initial=0) >= 2**31:
                 return Tensor.constant(x.value, name=x.name)
             stored, packed_as = Tensor.constant(x.data, INT32, name=x.name), INT32
-        elif x.data is not None and quant.packed and self.opset >= 21:
+        elif x.data is not None and quant.bits == 4 and self.opset >= 21:
             stored, packed_as = Tensor.constant(x.data.astype(ml_dtypes.int4), name=x.name), ml_dtypes.int4
         scale, zero, attrs = self._parameters(quant, packed_as)
-        offset = None if quant.dtype.itemsize > 2 else zero
+        offset = None if quant.dtype.itemsize > 2 or (quant.block_size and quant.symmetric) else zero
         return self.emit("DequantizeLinear", stored, scale, offset, out=[Tensor(FLOAT, x.shape)], **attrs)[0]
 
     def quantize(self, x: Tensor, output: Tensor) -> Tensor:
@@ -98,7 +127,7 @@ def needed_opset(graph: Graph) -> int:
     opset = DEFAULT_OPSET
     for node in graph.walk():
         quants = [t.quant for t in node.inputs + node.outputs if t.quant]
-        if any(quant.packed or quant.dtype.itemsize == 2 for quant in quants):
+        if any(quant.bits in (4, 16) or quant.block_size for quant in quants):
             return 21
         opset = 20 if node.op == "Gelu" else opset
     return opset
