@@ -12,6 +12,7 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Value
+from padconv.converters.ops.common.blockwise import constant_blocks
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of
 from padconv.schemas.errors import UnsupportedError
@@ -85,13 +86,15 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     axis, y = 0 if x.rank == 1 else axis, None
-    if not block_size and x.dtype.name in _NIBBLES:
+    if block_size:
+        y = constant_blocks(x, scale, zero, axis, block_size)
+    elif x.dtype.name in _NIBBLES:
         y = _nibbles(x, scale, zero, axis)
-    elif not block_size and (quant := _quant(x, x.dtype, scale, zero, axis)):
+    elif quant := _quant(x, x.dtype, scale, zero, axis):
         y = b.op("Real", x, quant=quant)
     if y is None:
         if x.data is not None and x.data.size > 4096:
-            b.context.note("weights with scales that TFLite has no form for (in blocks, or not float32) became floats")
+            b.context.note("weights with scales that TFLite has no form for became floats")
         steps = b.sub(b.cast(x, FLOAT), spread(b, zero, x, axis, block_size))
         y = b.mul(steps, spread(b, scale, x, axis, block_size))
     return b.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from padconv.converters.ir import kernels, symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.converters.quantize.params import exact_scalar, quantized_constant, spanning
-from padconv.converters.targets.litert_integer import INTEGER_KERNELS, on_bytes
+from padconv.converters.targets.litert_integer import STATIC_KERNELS, on_bytes
 from padconv.schemas.graph import Node, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -100,7 +100,7 @@ def _average_pool(b: Rewriter, node: Node) -> Tensor | None:
     """Zeros pad the input, and each result is then corrected for the share of real cells in its window."""
     x, quant = node.inputs[0], node.output.quant
     window = node.attrs["window"].resolved(x.shape[2:])
-    if quant is None or not on_bytes(node) or INTEGER_KERNELS["AveragePool"](node):
+    if quant is None or not on_bytes(node) or STATIC_KERNELS["AveragePool"](node):
         return None
     if window is None or not window.is_plain_2d or not window.padded or symbolic.dynamic_count(x.shape[2:]):
         return None

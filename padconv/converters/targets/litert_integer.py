@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from padconv.converters import weight_kernels
 from padconv.converters.backends.tflite_weights import bias_quant
 from padconv.converters.ir import layout, op_defs
 from padconv.schemas.graph import ABSENT, Node
@@ -31,6 +32,11 @@ def on_bytes(node: Node) -> bool:
 
 def on_int8(node: Node) -> bool:
     return per_tensor_quantized(node) and node.output.stored == np.int8
+
+
+def _reads_bytes(node: Node) -> bool:
+    quant = node.inputs[0].quant
+    return quant is not None and quant.bits == 8 and quant.axis is None
 
 
 def _on_positive_int8(node: Node) -> bool:
@@ -88,7 +94,8 @@ def _integer_resize(node: Node) -> bool:
     return on_bytes(node) and node.inputs[0].quant == node.output.quant
 
 
-INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
+# On quantised activations.
+STATIC_KERNELS: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(op_defs.MOVES, per_tensor_quantized),
     **dict.fromkeys(["Max", "Min", "Sigmoid", "Tanh", "LeakyRelu", "Clip"], per_tensor_quantized),
     **dict.fromkeys(["ReduceMean", "ReduceMax", "ReduceMin"], per_tensor_quantized),
@@ -108,4 +115,15 @@ INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
     "MaxPool": lambda node: per_tensor_quantized(node) and node.attrs["window"].is_plain_2d,
     "AveragePool": _integer_average,
     "Resize": _integer_resize,
+    **dict.fromkeys(["ArgMax", "ArgMin"], _reads_bytes),
+}
+# Only LiteRT on a processor also runs quantised weights on float activations.
+INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
+    **STATIC_KERNELS,
+    "Gemm": lambda node: (
+        _integer_layer(node)
+        or weight_kernels.is_dynamic_range_layer(node)
+        or weight_kernels.is_litert_blockwise_layer(node)
+    ),
+    "Gather": lambda node: per_tensor_quantized(node) or weight_kernels.is_row_lookup(node),
 }
