@@ -14,7 +14,7 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Tensor
 
 
@@ -83,9 +83,22 @@ def layer_norm(
     return [y if bias is None else b.add(y, bias), mean, factor]
 
 
+@from_onnx("RMSNormalization")
+def rms_norm(
+    b: Builder, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    """The result, and one over the root mean square."""
+    wide = b.cast(x, FLOAT)
+    squares = b.reduce("Mean", b.mul(wide, wide), range(symbolic.axis_of(axis, x.rank), x.rank))
+    factor = b.op("Rsqrt", b.add(squares, epsilon))
+    return [b.mul(b.cast(b.mul(wide, factor), scale.dtype), scale), factor]
+
+
 @from_onnx("LpNormalization")
 def lp_norm_from_onnx(b: OnnxFrontend, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    total = b.reduce("Sum", {1: b.op("Abs", x), 2: b.mul(x, x)}[p], [axis])
+    if p not in (1, 2):
+        raise InvalidInputError(f"p is {p}, and has to be 1 or 2")
+    total = b.reduce("Sum", b.op("Abs", x) if p == 1 else b.mul(x, x), [axis])
     return b.div(x, b.op("Max", total if p == 1 else b.op("Sqrt", total), float(np.finfo(FLOAT).tiny)))
 
 

@@ -1,0 +1,163 @@
+"""ONNX Runtime's GroupQueryAttention, with a cache that may grow, have a fixed size, or hold rows of unequal length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from padconv.converters.frontends.onnx import OnnxFrontend
+from padconv.converters.ir import symbolic
+from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ops.attention_parts import Attention, check_rank, earliest_size, hide, settle_cache, split_heads
+from padconv.converters.ops.attention_rotary import positions_from, rotate
+from padconv.converters.registry import from_onnx
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import FLOAT, INT64, Tensor
+
+_PAST_KEY, _LAST_POSITIONS = 3, 5  # places among the inputs
+# Attributes that change nothing at these values, and are not supported at any other.
+_DEFAULTS = {"sliding_window_cache": 0, "k_quant_type": "NONE", "v_quant_type": "NONE"}
+# These apply only to inputs that are refused.
+_UNUSED = frozenset({"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
+_WEIGHTS = 2  # the `qk_output` that asks for the result of the softmax
+
+
+@dataclass
+class _Step:
+    """Where a call's tokens go in the cache. Each layer builds this alike, so that it is computed only once."""
+
+    b: Builder
+    batch: Length
+    new_length: Length
+    past_length: Length  # of the cache that comes in, filled or not
+    slots: Tensor  # the positions of the cache that goes out
+    starts: Tensor  # [batch, 1]: how many tokens each row had
+    ends: Tensor  # [batch, 1]: how many it has now, without padding
+
+    def updated(self, past: Tensor | None, new: Tensor) -> Tensor:
+        """Each row's earlier tokens, its new ones, and then zeros."""
+        b, heads, size = self.b, symbolic.fixed(new.shape[1]), symbolic.fixed(new.shape[3])
+        zeros = b.full([self.batch, heads, 1, size], 0, FLOAT)
+        joined = b.concat([new, zeros] if past is None else [past, new, zeros], 2)
+        past_length, new_length = b.scalar(self.past_length), b.scalar(self.new_length)
+        among_new = b.op("Min", b.sub(self.slots, self.starts), new_length)
+        places = b.where(b.op("Less", among_new, 0), self.slots, b.add(among_new, past_length))
+        rows = b.reshape(b.arange(0, self.batch * heads), [-1, heads, 1])
+        indices = b.add(b.mul(rows, b.add(b.add(past_length, new_length), 1)), b.unsqueeze(places, 1))
+        return b.gather(b.reshape(joined, [-1, size]), indices)
+
+    def mask(self, causal: bool, window: int) -> Tensor:
+        b = self.b
+        own = b.unsqueeze(b.add(self.starts, b.arange(0, self.new_length)), 1, 3)
+        last = b.unsqueeze(b.sub(self.ends, 1), 1, 3)
+        last = b.op("Min", own, last) if causal else b.expand_as(last, own)
+        hidden = b.op("Greater", self.slots, last)
+        if window > 0:
+            hidden = b.op("Or", hidden, b.op("LessOrEqual", self.slots, b.sub(last, window)))
+        return hide(b, hidden)
+
+
+def _past_length(b: OnnxFrontend, past: Tensor | None) -> Length:
+    """Read from the first layer whose cache has the same length."""
+    if past is None:
+        return 0
+    layers = b.users.get(b.source.inputs[_LAST_POSITIONS], [])
+    first = b.values.get(layers[0].input(_PAST_KEY), past) if b.source in layers else past
+    return b.dim(first if first.rank == 4 and first.shape[2] is past.shape[2] else past, 2)
+
+
+def _step(b: OnnxFrontend, query: Tensor, past: Tensor | None, last_positions: Tensor, total: Tensor) -> _Step:
+    """A call whose tokens are all that there are is a prompt. It starts at 0, and its rows may be padded."""
+    batch, new_length, past_length = earliest_size(b, query, 0), earliest_size(b, query, 2), _past_length(b, past)
+    total_length = b.length(total)
+    ends = b.add(b.reshape(b.cast(last_positions, INT64), [-1, 1]), 1)
+    continues = b.cast(b.op("NotEqual", b.scalar(total_length), b.scalar(new_length)), INT64)
+    starts = b.mul(b.op("Max", b.sub(ends, b.scalar(new_length)), 0), continues)
+    if isinstance(total_length, Size):
+        capacity = total_length.at_least(past_length)
+    else:
+        capacity = (
+            past_length.at_least(total_length) if isinstance(past_length, Size) else max(total_length, past_length)
+        )
+    return _Step(b, batch, new_length, past_length, b.arange(0, capacity), starts, ends)
+
+
+def _refuse_extensions(more: tuple[Tensor | None, ...], attrs: dict[str, Any]) -> None:
+    if any(more):
+        raise UnsupportedError("its inputs for a quantised cache, norms of heads and padded chunks are not supported")
+    for name, value in attrs.items():
+        if name not in _UNUSED and (name not in _DEFAULTS or not np.array_equal(value, _DEFAULTS[name])):
+            raise UnsupportedError(f"attribute {name} is not supported")
+
+
+@from_onnx("com.microsoft.GroupQueryAttention")
+def group_query_attention_from_onnx(
+    b: OnnxFrontend,
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    *more: Tensor | None,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
+    **attrs: Any,
+) -> list[Tensor]:
+    _refuse_extensions(more, attrs)
+    if not 0 < kv_num_heads <= num_heads or num_heads % kv_num_heads:
+        raise InvalidInputError(f"{num_heads} query heads do not divide among {kv_num_heads} key heads")
+    if (key is None) != (value is None) or (past_key is None) != (past_value is None) or total_length.size != 1:
+        raise InvalidInputError("it needs keys and values in pairs, and one total length")
+    if key is None or value is None:
+        packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
+        query_and_key, value = b.split(packed, 1, [num_heads + kv_num_heads, kv_num_heads])
+        turning = [query_and_key]
+    else:
+        if key.rank == 3 and key.shape[1] == 0:
+            raise UnsupportedError("a layer that has no keys of its own is not supported")
+        turning, value = (
+            [split_heads(b, query, num_heads), split_heads(b, key, kv_num_heads)],
+            split_heads(b, value, kv_num_heads),
+        )
+    step = _step(b, turning[0], past_key, last_positions, total_length)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise InvalidInputError("it has no tables to rotate by")
+        positions = positions or positions_from(b, step.starts, turning[0])
+        check_rank(positions, "position_ids", 2)
+        turning = [rotate(b, x, positions, cos, sin, bool(rotary_interleaved)) for x in turning]
+    query, key = turning if len(turning) == 2 else b.split(turning[0], 1, [num_heads, kv_num_heads])
+    keys = step.updated(past_key and settle_cache(b, past_key, key), key)
+    values = step.updated(past_value and settle_cache(b, past_value, value), value)
+
+    attention = Attention(b, query, keys, scale)
+    if softcap > 0:
+        attention.cap(softcap)
+    if bias is not None:
+        check_rank(bias, "attention_bias", 4)
+        attention.add(b.gather(bias, b.op("Min", step.slots, b.scalar(b.dim(bias, 3) - 1)), 3))
+    attention.add(step.mask(bool(causal), local_window_size))
+    if sinks is None and smooth_softmax == 1:
+        sinks = Tensor.constant(0, FLOAT)
+    weights = attention.weights(sinks)
+    results = [attention.result(weights, values), keys, values]
+    if qk_output == _WEIGHTS:
+        results.append(b.slice(attention.unstacked(weights), 3, 0, b.length(total_length)))
+    return results
