@@ -174,8 +174,12 @@ DAMAGED_TFLITE = {
     "written twice": lambda _, graph: setattr(graph.operators[0], "outputs", [2, 2]),
     "writes to an input": lambda _, graph: setattr(graph.operators[0], "outputs", [0]),
     "before anything gives it a value": lambda _, graph: setattr(graph.tensors[1], "buffer", 0),
-    "cannot reshape": lambda _, graph: setattr(graph.tensors[1], "shape", [30, 41]),
-    "out of range": lambda _, graph: setattr(graph.operators[0], "opcodeIndex", 1),
+    "too few values for its shape": lambda _, graph: setattr(graph.tensors[1], "shape", [30, 41]),
+    "operator code 1 does not exist": lambda _, graph: setattr(graph.operators[0], "opcodeIndex", 1),
+    "buffer 7 does not exist": lambda _, graph: setattr(graph.tensors[1], "buffer", 7),
+    "subgraph 3 does not exist": lambda model, _: setattr(model.signatureDefs[0], "subgraphIndex", 3),
+    "tensor 5 does not exist": lambda model, _: setattr(model.signatureDefs[0].inputs[0], "tensorIndex", 5),
+    "past its end": lambda model, _: model.buffers.__setitem__(1, table("Buffer", offset=64, size=2**40)),
     "too few values": _one_sparse_value,
 }
 
@@ -232,9 +236,8 @@ def _options(**fields):
 
 
 NEWER = {
-    "blockwise": _quant("BlockwiseQuantization", 2),
     "multi-axis": _quant("MultiAxisQuantization", 3),
-    "data type": lambda _, graph: setattr(graph.tensors[1], "type", 19),
+    "data type": lambda _, graph: setattr(graph.tensors[1], "type", 99),
     "external buffer": lambda _, graph: setattr(graph.tensors[1], "externalBuffer", 1),
     "an option of operator FULLY_CONNECTED": _options(quantSpec=[1]),
     "options table": lambda _, graph: setattr(graph.operators[0], "builtinOptionsType", 200),

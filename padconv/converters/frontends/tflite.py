@@ -12,8 +12,10 @@ import numpy as np
 
 from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
+from padconv.converters.frontends.checks import check_tflite_node
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Context
+from padconv.formats.tflite.schema import UNREADABLE
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor, name_set
 from padconv.schemas.model import State
@@ -34,7 +36,6 @@ _COMPILED = {
     "CUSTOM:edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file from before edgetpu_compiler",
     "CUSTOM:ethos-u": "the model is compiled for Ethos-U; convert the file from before Vela",
     "CUSTOM:Flex": "a Flex operator runs in TensorFlow itself; export without SELECT_TF_OPS, or cut with --outputs",
-    "BUILTIN_": "it is newer than padconv's TFLite schema",
 }
 
 
@@ -55,7 +56,13 @@ class TFLiteFrontend(Frontend):
         return op in registry.from_tflite
 
     def explain(self, node: Node) -> str:
-        return next((why for prefix, why in _COMPILED.items() if node.op.startswith(prefix)), "")
+        reasons = (why for prefix, why in _COMPILED.items() if node.op.startswith(prefix))
+        return next(reasons, node.attrs.get(UNREADABLE, ""))
+
+    def check(self, node: Node, inputs: list[Tensor]) -> None:
+        if UNREADABLE in node.attrs:
+            raise UnsupportedError(node.attrs[UNREADABLE])
+        check_tflite_node(node, inputs)
 
     def value(self, tensor: Tensor) -> Tensor:
         if tensor.variable and tensor not in self.values:

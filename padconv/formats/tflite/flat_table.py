@@ -9,14 +9,40 @@ from typing import Any
 import numpy as np
 
 from padconv.formats.allowance import Allowance
-from padconv.formats.tflite.schema import HARMLESS_SLOTS, layout, newer
+from padconv.formats.tflite.schema import HARMLESS_SLOTS, layout
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Array
 
 _CODES = {"bool": "?", "int8": "b", "uint8": "B", "int16": "h", "int32": "i", "uint32": "I", "uint64": "Q"}
 _CODES |= {"int64": "q", "float32": "f", "offset": "I"}
 _UNPACK = {kind: struct.Struct("<" + code).unpack_from for kind, code in _CODES.items()}
-_U32, _I32, _I16 = _UNPACK["uint32"], _UNPACK["int32"], _UNPACK["int16"]
+_VTABLE_HEADER = 4  # its own size and the table's, before the offset of each field
+_LARGEST_VTABLE = 512  # no table of the schema has a tenth as many fields
 _TABLE_COST = 64
+
+
+def damaged(cause: str) -> InvalidInputError:
+    return InvalidInputError(f"the TFLite file is truncated or damaged ({cause}); copy or export it again")
+
+
+def root_table(data: memoryview, kind: str) -> Table:
+    # Tables may point at the same vectors over and over, so the file's size alone does not bound the work.
+    allowance = Allowance(2**20 + 16 * len(data), damaged("its tables repeat without end"))
+    return Table(data, _number(data, 0, "offset"), kind, allowance)
+
+
+def span(data: memoryview, start: int, count: int, dtype: Any) -> Array:
+    """A view of `count` elements of the file."""
+    if start + count * np.dtype(dtype).itemsize > len(data):
+        raise damaged("some of its data lies past its end")
+    return np.frombuffer(data, dtype, count, start)
+
+
+def _number(data: memoryview, position: int, kind: str) -> Any:
+    try:
+        return _UNPACK[kind](data, position)[0]
+    except struct.error:
+        raise damaged("a table lies past its end") from None
 
 
 @cache
@@ -25,46 +51,47 @@ def _vtable_reader(count: int) -> Any:
 
 
 class Table:
-    """Reading past the end raises `struct.error` or `ValueError`."""
-
     __slots__ = ("_allowance", "_fields", "_known", "_offsets", "data", "kind", "position")
 
-    def __init__(self, data: memoryview, position: int, kind: str, allowance: Allowance | None = None) -> None:
-        self.data, self.position, self.kind = data, position, kind
-        # Tables may point at the same vectors over and over, so the file's size alone does not bound the work.
-        self._allowance = allowance or Allowance(2**20 + 16 * len(data), ValueError("its tables repeat without end"))
+    def __init__(self, data: memoryview, position: int, kind: str, allowance: Allowance) -> None:
+        self.data, self.position, self.kind, self._allowance = data, position, kind, allowance
         self._known, self._fields = layout(kind)
-        vtable = position - _I32(data, position)[0]
-        size = _I16(data, vtable)[0] if vtable >= 0 else 0
-        if not 4 <= size <= 512:
-            raise ValueError(f"a {kind} table is damaged")
-        self._offsets: tuple[int, ...] = _vtable_reader(size // 2 - 2)(data, vtable + 4)
+        vtable = position - _number(data, position, "int32")
+        size = _number(data, vtable, "int16") if vtable >= 0 else 0
+        if not _VTABLE_HEADER <= size <= _LARGEST_VTABLE or vtable + size > len(data):
+            raise damaged(f"a {kind} table has no list of fields")
+        count = (size - _VTABLE_HEADER) // 2
+        self._offsets: tuple[int, ...] = _vtable_reader(count)(data, vtable + _VTABLE_HEADER)
 
     def position_of(self, name: str) -> int:
+        """Where a field is in the file, or 0 if it is left out."""
         slot = self._fields[name].slot
         offset = self._offsets[slot] if slot < len(self._offsets) else 0
-        return offset and self.position + offset
+        return self.position + offset if offset else 0
 
     def _follow(self, name: str) -> int:
         at = self.position_of(name)
-        return at and at + int(_U32(self.data, at)[0])
-
-    def check_known(self, what: str) -> None:
-        """Refuse a table with a field that our schema does not know, since that may change what the rest means."""
-        for slot in range(self._known, len(self._offsets)):
-            if self._offsets[slot] and slot not in HARMLESS_SLOTS.get(self.kind, ()):
-                raise newer(what)
-
-    def scalar(self, name: str) -> Any:
-        at, field = self.position_of(name), self._fields[name]
-        return _UNPACK[field.kind](self.data, at)[0] if at else field.default
+        return at + int(_number(self.data, at, "offset")) if at else 0
 
     def has(self, name: str) -> bool:
         return bool(self.position_of(name))
 
+    def has_unknown_field(self) -> bool:
+        """A field that our schema does not know may change what the rest means."""
+        if len(self._offsets) <= self._known:
+            return False
+        harmless = HARMLESS_SLOTS.get(self.kind, ())
+        return any(self._offsets[slot] for slot in range(self._known, len(self._offsets)) if slot not in harmless)
+
+    def scalar(self, name: str) -> Any:
+        at, field = self.position_of(name), self._fields[name]
+        return _number(self.data, at, field.kind) if at else field.default
+
     def array(self, name: str, dtype: Any) -> Array:
         at = self._follow(name)
-        return np.frombuffer(self.data, dtype, _U32(self.data, at)[0], at + 4) if at else np.zeros(0, dtype)
+        if not at:
+            return np.zeros(0, dtype)
+        return span(self.data, at + 4, _number(self.data, at, "uint32"), dtype)
 
     def copied(self, name: str, dtype: Any, cost: int = 1) -> Array:
         """A vector that the caller will make Python objects of, at `cost` for each element."""

@@ -1,8 +1,13 @@
-"""Read a TFLite file into a Graph of TFLite's own operators."""
+"""Read a TFLite file into a Graph of TFLite's own operators.
+
+A feature that padconv does not know stops no reading: the nodes that it touches get the attribute `schema.UNREADABLE`,
+so that the file can still be described, or cut before them.
+"""
 
 from __future__ import annotations
 
-import struct
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,134 +15,170 @@ import numpy as np
 from padconv.formats import metadata
 from padconv.formats.allowance import check_depth, check_expansion, for_nodes
 from padconv.formats.tflite import schema
-from padconv.formats.tflite.flat_table import Table
-from padconv.formats.tflite.tensors import Tensors
-from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
-from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+from padconv.formats.tflite.flat_table import Table, damaged, root_table, span
+from padconv.formats.tflite.options import read_options, with_graphs
+from padconv.formats.tflite.tensors import TensorReader
+from padconv.schemas import limits
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import ABSENT, FLOAT, Graph, Node, Tensor
 from padconv.schemas.model import Model, Signature
+
+_SCHEMA_VERSION = 3
+_COMPRESSION = "COMPRESSION_METADATA"
 
 
 def read_tflite(data: memoryview) -> Model:
-    try:
-        return _Reader(data).model()
-    except (*MALFORMED, struct.error) as error:
-        cause = one_line(error, 80)
-        raise InvalidInputError(
-            f"the TFLite file is truncated or damaged ({cause}); copy or export it again"
-        ) from error
+    return _Reader(data).model()
+
+
+def signature_keys(data: memoryview) -> list[str]:
+    """Without reading any graph."""
+    return [table.text("signature_key") for table in root_table(data, "Model").tables("signature_defs", "SignatureDef")]
 
 
 class _Reader:
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.root = Table(data, struct.unpack_from("<I", data)[0], "Model")
-        self.tensors = Tensors(self.root)
+        self.root = root_table(data, "Model")
+        if (version := self.root.scalar("version")) != _SCHEMA_VERSION:
+            raise UnsupportedError(f"TFLite schema version {version} is unknown; padconv reads {_SCHEMA_VERSION}")
+        self.entries = {
+            table.text("name"): table.scalar("buffer") for table in self.root.tables("metadata", "Metadata")
+        }
+        self.tensors = TensorReader(self.root, compressed=self.entries.pop(_COMPRESSION, None) is not None)
         self.subgraphs = self.root.tables("subgraphs", "SubGraph")
         self.graphs: dict[int, tuple[Graph, list[Tensor]]] = {}
-        self.codes = [self._code(code) for code in self.root.tables("operator_codes", "OperatorCode")]
+        self.codes = [_operator_code(code) for code in self.root.tables("operator_codes", "OperatorCode")]
+        self.states_ranks = False  # whether the file's writer knew the field has_rank
 
     def model(self) -> Model:
-        if self.root.scalar("version") != 3:
-            raise UnsupportedError(f"TFLite schema version {self.root.scalar('version')} is unknown; padconv reads 3")
         if not self.subgraphs:
-            raise ValueError("it holds no graph")
-        self.root.check_known("a field of the model")
+            raise damaged("it holds no graph")
         model = Model("tflite", self._graph(0, 0)[0])
-        for table in self.root.tables("signature_defs", "SignatureDef"):
-            graph, tensors = self._graph(table.scalar("subgraph_index"), 0)
-            inputs, outputs = (
-                {m.text("name"): tensors[m.scalar("tensor_index")].name for m in table.tables(side, "TensorMap")}
-                for side in ("inputs", "outputs")
-            )
-            model.signatures.append((Signature(table.text("signature_key"), inputs, outputs), graph))
+        model.signatures = [self._signature(table) for table in self.root.tables("signature_defs", "SignatureDef")]
         nodes = for_nodes(len(self.data))
         for graph in dict.fromkeys([model.graph, *(graph for _, graph in model.signatures)]):
             check_expansion(graph, nodes)
-        entries = {
-            table.text("name"): self.tensors.buffer(table.scalar("buffer"))
-            for table in self.root.tables("metadata", "Metadata")
-        }
+        if not self.states_ranks:
+            for graph, tensors in self.graphs.values():
+                _guess_ranks(graph, tensors)
+        entries = {name: self.tensors.buffer(index) for name, index in self.entries.items()}
         self.tensors.allowance.spend(sum(raw.size for raw in entries.values()))
         model.metadata = metadata.from_tflite(self.root.text("description"), entries, self.data)
         return model
 
-    @staticmethod
-    def _code(code: Table) -> tuple[str, int]:
-        code.check_known("a field of an operator code")
-        number = max(code.scalar("builtin_code"), code.scalar("deprecated_builtin_code"))
-        name = schema.OPERATORS.get(number, f"BUILTIN_{number}")
-        return schema.CUSTOM_PREFIX + code.text("custom_code") if name == "CUSTOM" else name, code.scalar("version")
+    def _signature(self, table: Table) -> tuple[Signature, Graph]:
+        graph, tensors = self._graph(table.scalar("subgraph_index"), 0)
+
+        def names(field: str) -> dict[str, str]:
+            ports = table.tables(field, "TensorMap")
+            return {port.text("name"): _pick(tensors, port.scalar("tensor_index")).name for port in ports}
+
+        return Signature(table.text("signature_key"), names("inputs"), names("outputs")), graph
 
     def _graph(self, index: int, depth: int) -> tuple[Graph, list[Tensor]]:
         check_depth(depth)
         if index in self.graphs:
             return self.graphs[index]
-        if index < 0:
-            raise ValueError("a subgraph index is negative")
+        if not 0 <= index < len(self.subgraphs):
+            raise damaged(f"subgraph {index} does not exist")
         table = self.subgraphs[index]
-        table.check_known("a field of a subgraph")
-        tensors = [self.tensors.read(tensor) for tensor in table.tables("tensors", "Tensor")]
-        inputs, outputs = ([_pick(tensors, i) for i in table.ints(side)] for side in ("inputs", "outputs"))
+        declarations = table.tables("tensors", "Tensor")
+        self.states_ranks = self.states_ranks or any(tensor.scalar("has_rank") for tensor in declarations)
+        tensors = self.tensors.read(declarations)
+        inputs, outputs = _listed(table, "inputs", tensors), _listed(table, "outputs", tensors)
         if ABSENT in inputs + outputs or len(set(inputs)) < len(inputs):
-            raise ValueError("a graph's input or output is missing or repeated")
+            raise damaged("a graph's input or output is missing or repeated")
         _name_uniquely(inputs + outputs + tensors)
         for tensor in inputs:
             tensor.data = None
         nodes = [self._node(op, tensors, depth) for op in table.tables("operators", "Operator")]
-        self.graphs[index] = graph, _ = Graph(inputs, nodes, outputs, table.text("name")), tensors
+        for holder, what in ((self.root, "a field of the model"), (table, "a field of a subgraph")):
+            if holder.has_unknown_field():
+                _mark_unreadable(nodes, schema.newer(what))
+        graph = Graph(inputs, nodes, outputs, table.text("name"))
         _check_order(graph)
-        return self.graphs[index]
+        self.graphs[index] = graph, tensors
+        return graph, tensors
 
     def _node(self, table: Table, tensors: list[Tensor], depth: int) -> Node:
-        op, version = self.codes[table.scalar("opcode_index")]
-        inputs, outputs = ([_pick(tensors, i) for i in table.ints(side)] for side in ("inputs", "outputs"))
+        if (index := table.scalar("opcode_index")) >= len(self.codes):
+            raise damaged(f"operator code {index} does not exist")
+        op, version, newer_code = self.codes[index]
+        inputs, outputs = _listed(table, "inputs", tensors), _listed(table, "outputs", tensors)
         if any(t.producer or t is ABSENT for t in outputs) or len(set(outputs)) < len(outputs):
-            raise ValueError(f"an output of {op} is missing or written twice")
+            raise damaged(f"an output of {op} is missing or written twice")
         for tensor in outputs:
             tensor.data = None
-        table.check_known(f"a field of operator {op}")
-        attrs = self._options(table, op)
-        for key in schema.SUBGRAPH_OPTIONS:
-            if f"{key}_subgraph_index" in attrs:
-                attrs[f"{key}_graph"] = self._graph(attrs.pop(f"{key}_subgraph_index"), depth + 1)[0]
+        node = Node(op, inputs, outputs, self._attributes(table, op, depth), version=version)
+        if intermediates := _listed(table, "intermediates", tensors):
+            node.attrs["intermediates"] = intermediates
+        if newer_code or table.has_unknown_field():
+            _mark_unreadable([node], schema.newer(f"a field of operator {op}"))
+        for tensor in inputs + outputs + intermediates:
+            if tensor in self.tensors.unreadable:
+                _mark_unreadable([node], self.tensors.unreadable[tensor])
+            elif op == "QUANTIZE" and tensor in self.tensors.wide_quants:  # the one kernel that reads such a scale
+                tensor.dtype, tensor.quant = FLOAT, self.tensors.wide_quants[tensor]
+        return node
+
+    def _attributes(self, operator: Table, op: str, depth: int) -> dict[str, Any]:
         if op.startswith(schema.CUSTOM_PREFIX):
-            attrs["custom"] = self._custom_options(table)
-        if table.ints("intermediates"):
-            attrs["intermediates"] = [_pick(tensors, i) for i in table.ints("intermediates")]
-        return Node(op, inputs, outputs, attrs, version=version)
+            return {"custom": self._custom_options(operator)}
+        if op not in schema.OPERATOR_CODES:
+            return {schema.UNREADABLE: schema.newer("this operator")}
+        try:
+            options = read_options(operator, op)
+        except UnsupportedError as error:
+            return {schema.UNREADABLE: str(error)}
+        return with_graphs(options, lambda index: self._graph(index, depth + 1)[0])
 
     def _custom_options(self, operator: Table) -> bytes:
         raw = operator.array("custom_options", np.uint8)
         if (offset := operator.scalar("large_custom_options_offset")) > 1:
-            raw = np.frombuffer(self.data, np.uint8, operator.scalar("large_custom_options_size"), offset)
+            raw = span(self.data, offset, operator.scalar("large_custom_options_size"), np.uint8)
         self.tensors.allowance.spend(raw.size)
         return raw.tobytes()
 
-    @staticmethod
-    def _options(operator: Table, op: str) -> dict[str, Any]:
-        kind, stored = schema.options_table(op), schema.OPTIONS.get(operator.scalar("builtin_options_type"))
-        if stored is None and op in schema.OPERATOR_CODES:
-            raise schema.newer(f"the options table of operator {op}")
-        # The runtime ignores a table of the wrong kind, as it does a missing one.
-        if kind is None or stored != kind:
-            return {}
-        table = operator.table("builtin_options", kind)
-        if table is None:
-            return {}
-        table.check_known(f"an option of operator {op}")
-        attrs = {}
-        for name, field in schema.layout(kind)[1].items():
-            if field.kind != "offset":
-                attrs[name] = table.scalar(name)
-            elif (element := schema.option_vector_type(name)) and table.has(name):
-                attrs[name] = table.text(name) if element is str else table.copied(name, element, 4).tolist()
-        return attrs
+
+def _operator_code(code: Table) -> tuple[str, int, bool]:
+    """The operator's name, its version, and whether the table has a field that we do not know."""
+    number = max(code.scalar("builtin_code"), code.scalar("deprecated_builtin_code"))
+    name = schema.OPERATORS.get(number, f"BUILTIN_{number}")
+    if name == "CUSTOM":
+        name = schema.CUSTOM_PREFIX + code.text("custom_code")
+    return name, code.scalar("version"), code.has_unknown_field()
+
+
+def _mark_unreadable(nodes: Sequence[Node], reason: str) -> None:
+    for node in nodes:
+        node.attrs.setdefault(schema.UNREADABLE, reason)
+
+
+def _listed(table: Table, field: str, tensors: list[Tensor]) -> list[Tensor]:
+    return [_pick(tensors, index) for index in table.ints(field)]
 
 
 def _pick(tensors: list[Tensor], index: int) -> Tensor:
     if not -1 <= index < len(tensors):
-        raise ValueError(f"tensor {index} does not exist")
+        raise damaged(f"tensor {index} does not exist")
     return ABSENT if index == -1 else tensors[index]
+
+
+def _guess_ranks(graph: Graph, tensors: list[Tensor]) -> None:
+    """In a file from before `has_rank`, an empty shape is a scalar's, unless the graph has to ask for that shape.
+
+    An exporter folds RANK and SHAPE of a scalar. So the rank that they read is unknown, as is what it came from.
+    """
+    unknown: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if node.op in ("RANK", "SHAPE") or not unknown.isdisjoint(node.outputs):
+            unknown.update(tensor for tensor in node.inputs if not tensor.ranked)
+    for node in graph.nodes:
+        if node.op != "RANK" and not unknown.isdisjoint(node.inputs):
+            unknown.update(tensor for tensor in node.outputs if not tensor.ranked)
+    for tensor in tensors:
+        tensor.ranked = tensor not in unknown
 
 
 def _name_uniquely(tensors: list[Tensor]) -> None:
@@ -156,15 +197,18 @@ def _name_uniquely(tensors: list[Tensor]) -> None:
 def _check_order(graph: Graph) -> None:
     ready = set(graph.inputs)
     if any(t.producer for t in ready):
-        raise ValueError("an operator writes to an input")
+        raise damaged("an operator writes to an input")
 
     def need(tensors: list[Tensor]) -> None:
         for tensor in tensors:
             if tensor in ready or tensor.data is not None or tensor.variable or tensor is ABSENT:
                 continue
             if tensor.size != 0 or tensor.producer:
-                raise ValueError(f"tensor '{tensor.name}' is used before anything gives it a value")
-            tensor.data = np.zeros([n if isinstance(n, int) else 0 for n in tensor.shape], tensor.stored)
+                raise damaged(f"tensor '{tensor.name}' is used before anything gives it a value")
+            shape = [n if isinstance(n, int) else 0 for n in tensor.shape]
+            if math.prod(n or 1 for n in shape) > limits.TENSOR_ELEMENTS:
+                raise damaged(f"constant '{tensor.name}' has an impossible shape")
+            tensor.data = np.zeros(shape, tensor.stored)
 
     for node in graph.nodes:
         if node.op != "CUSTOM:ethos-u":  # Vela lists scratch memory among its inputs

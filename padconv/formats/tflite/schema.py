@@ -1,10 +1,13 @@
-"""What the `tflite` package's generated code says about the schema, as tables."""
+"""What generated code says about the schema, as tables.
+
+The `tflite` package is the schema. What is newer comes from LiteRT's module, which is slow to import, and so is loaded
+only for a file that needs it.
+"""
 
 from __future__ import annotations
 
 import importlib.util
 import re
-import struct
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
@@ -12,13 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import OPAQUE, DType
+
+_NEWER_TABLES = ("BlockwiseQuantization", "StablehloCaseOptions")
 
 
 @cache
 def _generated(name: str) -> dict[str, Any]:
-    """What one of the package's modules defines. Importing it would run the package, which loads all 180."""
+    """The module that defines a table or an enum. Importing it would run the package, which loads all 180."""
+    if name in _NEWER_TABLES:
+        return vars(importlib.import_module("ai_edge_litert.schema_py_generated"))
     package = importlib.util.find_spec("tflite")
     spec = package and PathFinder.find_spec(f"tflite.{name}", package.submodule_search_locations)
     if spec is None or spec.loader is None:
@@ -28,24 +34,33 @@ def _generated(name: str) -> dict[str, Any]:
     return vars(module)
 
 
-def _enum(name: str) -> dict[str, int]:
-    return {key: value for key, value in vars(_generated(name)[name]).items() if key[0] != "_"}
+def _enum(name: str, **newer: int) -> dict[str, int]:
+    return {key: value for key, value in vars(_generated(name)[name]).items() if key[0] != "_"} | newer
 
 
-OPERATOR_CODES, OPTION_CODES, _TYPE_CODES = _enum("BuiltinOperator"), _enum("BuiltinOptions"), _enum("TensorType")
-OPERATORS, OPTIONS, TYPE_NAMES = (
-    {code: name for name, code in codes.items()} for codes in (OPERATOR_CODES, OPTION_CODES, _TYPE_CODES)
-)
+def _by_code(codes: dict[str, int]) -> dict[int, str]:
+    return {code: name for name, code in codes.items()}
+
+
+OPERATOR_CODES = _enum("BuiltinOperator", STABLEHLO_CASE=209)
+TYPE_CODES = _enum("TensorType", INT2=19, UINT4=20)
+OPERATORS, TYPE_NAMES = _by_code(OPERATOR_CODES), _by_code(TYPE_CODES)
+# An operator has two fields for its options, since the first one's union ran out of codes.
+OPTION_UNIONS = {
+    "builtin_options": _enum("BuiltinOptions"),
+    "builtin_options2": _enum("BuiltinOptions2", StablehloCaseOptions=23),
+}
+BLOCKWISE = 2  # in the union QuantizationDetails
 CUSTOM_PREFIX = "CUSTOM:"
-INT4 = _TYPE_CODES["INT4"]
+# The attribute of a node that padconv can list, but neither convert nor write. It holds the reason.
+UNREADABLE = "unreadable"
 RESOURCE: DType = np.dtype("V4")
-SUBGRAPH_OPTIONS = ("then", "else", "cond", "body", "init")
+STRING: DType = np.dtype(object, metadata={"tflite": "STRING"})  # equals OPAQUE, but can be written back
+PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}  # the types with several values in a byte; they are held as int8
 # Slots after our schema's last: indices into debug information, and the model's lists of external buffers.
 # A tensor that uses such a buffer has a newer slot of its own.
 HARMLESS_SLOTS = {"SubGraph": (5,), "Operator": (13,), "Model": (8, 9)}
 
-_OPTION_VECTORS = {"new_shape": np.int32, "squeeze_dims": np.int32, "boundaries": np.float32}
-_OPTION_STRINGS = ("container", "shared_name")
 _SHARED_OPTIONS = {
     "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": "Pool2D",
     "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": "Reducer",
@@ -57,32 +72,41 @@ _SHARED_OPTIONS = {
 }
 
 
-def newer(what: str) -> UnsupportedError:
-    return UnsupportedError(f"{what} is newer than padconv's TFLite schema; export the model without that feature")
+def newer(what: str) -> str:
+    return f"{what} is newer than padconv's TFLite schema; export the model without that feature"
 
 
 @cache
 def dtype_of(code: int) -> DType:
-    name = TYPE_NAMES[code].lower()
-    if name == "bfloat16":
+    name = TYPE_NAMES[code]
+    if name == "BFLOAT16":
         import ml_dtypes
 
         half: DType = np.dtype(ml_dtypes.bfloat16)
         return half
-    special: dict[str, DType] = {"int4": np.dtype(np.int8), "resource": RESOURCE, "string": OPAQUE, "variant": OPAQUE}
-    return special[name] if name in special else np.dtype(name)
+    if name in PACKED_BITS:
+        return np.dtype(np.int8)
+    special: dict[str, DType] = {"RESOURCE": RESOURCE, "STRING": STRING, "VARIANT": OPAQUE}
+    return special[name] if name in special else np.dtype(name.lower())
 
 
-@cache
 def type_code(dtype: DType) -> int | None:
-    return None if dtype.name == "int4" else _TYPE_CODES.get("RESOURCE" if dtype == RESOURCE else dtype.name.upper())
+    return TYPE_CODES["STRING"] if dtype is STRING else _type_code(dtype)
 
 
 @cache
-def options_table(op: str) -> str | None:
-    """The name of the options table that goes with an operator."""
+def _type_code(dtype: DType) -> int | None:
+    name = "RESOURCE" if dtype == RESOURCE else dtype.name.upper()
+    return None if name in PACKED_BITS else TYPE_CODES.get(name)
+
+
+@cache
+def options_table(op: str) -> tuple[str, str] | None:
+    """The field of an operator that holds its options, and the name of their table."""
     stem = next((table for ops, table in _SHARED_OPTIONS.items() if op in ops.split()), op.replace("_", ""))
-    return next((name for name in OPTIONS.values() if name.lower() == f"{stem}options".lower()), None)
+    wanted = f"{stem}options".lower()
+    tables = ((field, name) for field, union in OPTION_UNIONS.items() for name in union)
+    return next(((field, name) for field, name in tables if name.lower() == wanted), None)
 
 
 @dataclass(frozen=True)
@@ -122,18 +146,7 @@ def layout(table: str) -> tuple[int, dict[str, Field]]:
     return recorder.slots, fields
 
 
-def option_vector_type(name: str) -> Any:
-    """The element type of an option that is a vector; `str` for text; None for one that padconv cannot hold."""
-    return str if name in _OPTION_STRINGS else _OPTION_VECTORS.get(name)
-
-
 def custom_options(encoded: bytes) -> dict[str, Any]:
-    """The options of a custom operator that stores them as a FlexBuffer map of numbers."""
-    from flatbuffers import flexbuffers
+    from padconv.formats.tflite.options import custom_options
 
-    try:
-        options = flexbuffers.GetRoot(encoded).AsMap
-        keys = [key.AsKey for key, _ in zip(options.Keys, range(64))]
-        return {key: options[key].Value for key in keys if options[key].IsNumeric or options[key].IsBool}
-    except (struct.error, AssertionError) as error:
-        raise ValueError("its custom options are damaged") from error
+    return custom_options(encoded)

@@ -3,91 +3,197 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from padconv.formats.allowance import for_weights
 from padconv.formats.tflite import schema
-from padconv.formats.tflite.flat_table import Table
+from padconv.formats.tflite.flat_table import Table, damaged, span
 from padconv.formats.tflite.sparse import densify
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, OPAQUE, Array, SymbolicDim, Tensor
 from padconv.schemas.quantization import Quantization
 
+_COMPRESSED = "the weights are compressed for TFLite Micro; convert the model from before compression"
+_UINT4_MIDDLE = 8  # unsigned 4-bit weights are held as signed ones, less this
 
-class Tensors:
-    def __init__(self, model: Table) -> None:
+
+class TensorReader:
+    def __init__(self, model: Table, compressed: bool) -> None:
         self.buffers = model.tables("buffers", "Buffer")
         self.allowance = for_weights(len(model.data))
+        self.compressed = compressed
+        self.unreadable: dict[Tensor, str] = {}  # these are OPAQUE, for the reason given
+        self.wide_quants: dict[Tensor, Quantization] = {}  # of int32 activations; most kernels ignore them
 
     def buffer(self, index: int) -> Array:
+        if index >= len(self.buffers):
+            raise damaged(f"buffer {index} does not exist")
         buffer = self.buffers[index]
-        buffer.check_known("the storage of a buffer")
+        if buffer.has_unknown_field():
+            raise UnsupportedError(schema.newer("the storage of a buffer"))
         if (offset := buffer.scalar("offset")) > 1:
-            return np.frombuffer(buffer.data, np.uint8, buffer.scalar("size"), offset)
+            return span(buffer.data, offset, buffer.scalar("size"), np.uint8)
         return buffer.array("data", np.uint8)
 
-    def read(self, table: Table) -> Tensor:
-        name, code = table.text("name"), table.scalar("type")
-        table.check_known(f"the storage of tensor '{name}' (an external buffer)")
+    def read(self, tables: Sequence[Table]) -> list[Tensor]:
+        """The tensors of one subgraph."""
+        tensors = [_declared(table) for table in tables]
+        for tensor, table in zip(tensors, tables):
+            try:
+                self._load(tensor, table)
+                self._quantize(tensor, table, tables)
+            except UnsupportedError as error:
+                if error is self.allowance.refusal:
+                    raise
+                tensor.dtype, tensor.data = OPAQUE, np.empty((), object)
+                self.unreadable[tensor] = str(error)
+        return tensors
+
+    def _load(self, tensor: Tensor, table: Table) -> None:
+        """Give a tensor its type and, if it is a constant, its values."""
+        name, code = tensor.name, table.scalar("type")
+        if table.has_unknown_field():
+            raise UnsupportedError(schema.newer(f"the storage of tensor '{name}' (an external buffer)"))
         if code not in schema.TYPE_NAMES:
-            raise schema.newer(f"the data type of tensor '{name}'")
-        dtype, sizes, signature = schema.dtype_of(code), table.ints("shape"), table.ints("shape_signature")
-        if len(sizes) > limits.RANK:
-            raise UnsupportedError(f"tensor '{name}' has rank {len(sizes)}; the limit is {limits.RANK}")
-        declared = signature if len(signature) == len(sizes) else sizes
-        shape = tuple(SymbolicDim() if min(n, s) < 0 else n for n, s in zip(sizes, declared))
-        tensor = Tensor(dtype, shape, name, variable=bool(table.scalar("is_variable")))
+            raise UnsupportedError(schema.newer(f"the data type of tensor '{name}'"))
+        tensor.dtype = schema.dtype_of(code)
         index = table.scalar("buffer")
         if index and (raw := self.buffer(index)).size:
-            if dtype == OPAQUE:
+            if tensor.dtype == OPAQUE:
                 tensor.data = np.empty((), object)
+                tensor.data[()] = raw  # as it is stored, for the writer
             elif not tensor.variable:
-                tensor.data = self._values(table, raw, code, tuple(sizes))
-                tensor.shape = tensor.data.shape
+                tensor.data = self._values(name, table, raw)
+                tensor.shape, tensor.ranked = tensor.data.shape, True
             elif raw.any():
                 raise UnsupportedError(f"variable '{name}' has a first value, which LiteRT does not support")
-        if code == schema.INT4 and tensor.data is None:
-            raise UnsupportedError(f"tensor '{name}' is computed in 4 bits; only weights can have that type")
-        tensor.quant = _quantization(table, tensor, code == schema.INT4)
-        if tensor.quant:
-            tensor.dtype = FLOAT
-        return tensor
+        elif bits := schema.PACKED_BITS.get(schema.TYPE_NAMES[code]):
+            raise UnsupportedError(f"tensor '{name}' is computed in {bits} bits; only weights can have that type")
 
-    def _values(self, table: Table, raw: Array, code: int, shape: tuple[int, ...]) -> Array:
+    def _values(self, name: str, table: Table, raw: Array) -> Array:
+        if self.compressed:
+            raise UnsupportedError(_COMPRESSED)
+        code, shape = table.scalar("type"), tuple(table.ints("shape"))
         dtype, count = schema.dtype_of(code), math.prod(shape)
         if min(shape, default=0) < 0:
-            raise ValueError("a constant has a negative size")
-        if code == schema.INT4:
-            self.allowance.spend(2 * raw.size)
-            values = np.stack([(raw << 4).view(np.int8) >> 4, raw.view(np.int8) >> 4], axis=1).reshape(-1)
+            raise damaged(f"constant '{name}' has a negative size")
+        if count == 0 and math.prod(n or 1 for n in shape) > limits.TENSOR_ELEMENTS:
+            raise damaged(f"constant '{name}' has an impossible shape")
+        if schema.TYPE_NAMES[code] in schema.PACKED_BITS:
+            values = self._unpacked(raw, schema.TYPE_NAMES[code])
         else:
             values = raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
         sparsity = table.table("sparsity", "SparsityParameters")
-        if sparsity is None or not sparsity.has("dim_metadata"):
-            return values[:count].reshape(shape)
-        self.allowance.spend(count * dtype.itemsize)
-        return densify(sparsity, values, shape)
+        if sparsity is not None and sparsity.has("dim_metadata"):
+            self.allowance.spend(count * dtype.itemsize)
+            return densify(sparsity, values, shape)
+        if values.size < count:
+            raise damaged(f"constant '{name}' has too few values for its shape")
+        return values[:count].reshape(shape)
+
+    def _unpacked(self, raw: Array, type_name: str) -> Array:
+        """The first value is in a byte's lowest bits."""
+        bits = schema.PACKED_BITS[type_name]
+        self.allowance.spend(raw.size * 8 // bits)
+        values = np.empty((raw.size, 8 // bits), np.int8)
+        for place in range(8 // bits):
+            topmost = raw << (8 - bits * (place + 1))
+            if type_name == "UINT4":
+                topmost ^= _UINT4_MIDDLE << bits
+            np.right_shift(topmost.view(np.int8), 8 - bits, out=values[:, place])
+        return values.reshape(-1)
+
+    def _quantize(self, tensor: Tensor, table: Table, siblings: Sequence[Table]) -> None:
+        type_name = schema.TYPE_NAMES[table.scalar("type")]
+        params = table.table("quantization", "QuantizationParameters")
+        quant = None
+        if params is not None and tensor.dtype.kind in "iu":
+            if params.has_unknown_field() or params.scalar("details_type") not in (0, schema.BLOCKWISE):
+                raise UnsupportedError(schema.newer(f"the quantisation of '{tensor.name}' (multi-axis or custom)"))
+            if params.scalar("details_type") == schema.BLOCKWISE:
+                quant = self._blockwise(tensor, params, siblings)
+            else:
+                quant = _affine(tensor, params)
+        if quant is None:
+            if type_name == "UINT4" and tensor.data is not None:
+                tensor.data = tensor.data + np.int8(_UINT4_MIDDLE)
+            return
+        if type_name == "UINT4":
+            quant = replace(quant, zero_point=quant.zero_point - _UINT4_MIDDLE)
+        if type_name in schema.PACKED_BITS:
+            quant = quant.with_bits(4)  # which hold 2-bit weights too
+        if tensor.dtype.itemsize > 2 and tensor.data is None:
+            self.wide_quants[tensor] = quant
+        else:
+            tensor.dtype, tensor.quant = FLOAT, quant
+
+    def _blockwise(self, tensor: Tensor, params: Table, siblings: Sequence[Table]) -> Quantization:
+        """Blocks lie along the last axis. Their scales and zero points are other tensors of the subgraph."""
+        name, details = tensor.name, params.table("details", "BlockwiseQuantization")
+        if details is None:
+            raise damaged(f"tensor '{name}' is quantised in blocks, but does not say how")
+        *across, size = details.ints("block_shape") or [details.scalar("block_size")]
+        if details.has_unknown_field() or any(n != 1 for n in across):
+            raise UnsupportedError(schema.newer(f"the quantisation of '{name}' (blocks across several axes)"))
+        if tensor.data is None or tensor.dtype != np.int8:
+            raise UnsupportedError(f"tensor '{name}' is quantised in blocks, as only int4 and int8 weights can be")
+        if size < 1 or tensor.rank == 0:
+            raise damaged(f"tensor '{name}' has no blocks of size {size}")
+        *rows, length = tensor.data.shape
+        shape = (*rows, math.ceil(length / size))
+        scale = self._parameter(siblings, details.scalar("scales"), shape)
+        if scale is None or scale.dtype.kind in "biuc" or not np.isfinite(scale).all():
+            raise damaged(f"tensor '{name}' lacks a finite scale for each of its blocks")
+        # Some exporters leave this index at 0, for weights that have no zero points.
+        zero = self._parameter(siblings, details.scalar("zero_points"), shape)
+        if zero is None or zero.dtype.kind not in "iu":
+            if details.scalar("zero_points") > 0:
+                raise UnsupportedError(f"tensor '{name}' lacks an integer zero point for each of its blocks")
+            zero = np.zeros((), np.int64)
+        self.allowance.spend(scale.size * FLOAT.itemsize)
+        return Quantization.blockwise(scale, zero, axis=tensor.rank - 1, block_size=size, bits=8)
+
+    def _parameter(self, tables: Sequence[Table], index: int, shape: tuple[int, ...]) -> Array | None:
+        """The values of a tensor, if it is a constant with as many as `shape` holds."""
+        if not 0 <= index < len(tables):
+            return None
+        tensor = _declared(tables[index])
+        self._load(tensor, tables[index])
+        if tensor.data is None or tensor.dtype in (OPAQUE, schema.RESOURCE) or tensor.size != math.prod(shape):
+            return None
+        if tables[index].scalar("type") == schema.TYPE_CODES["UINT4"]:
+            return tensor.data.reshape(shape) + np.int8(_UINT4_MIDDLE)
+        return tensor.data.reshape(shape)
 
 
-def _quantization(table: Table, tensor: Tensor, packed: bool) -> Quantization | None:
-    params = table.table("quantization", "QuantizationParameters")
-    if params is None or tensor.dtype.kind not in "iu":
-        return None
-    params.check_known(f"the quantisation of tensor '{tensor.name}'")
-    if params.scalar("details_type"):
-        raise schema.newer(f"the quantisation of tensor '{tensor.name}' (blockwise, multi-axis or custom)")
+def _declared(table: Table) -> Tensor:
+    """A tensor's name and shape. Without `has_rank`, an empty shape may be a scalar's or an unknown one."""
+    name, sizes, signature = table.text("name"), table.ints("shape"), table.ints("shape_signature")
+    if len(sizes) > limits.RANK:
+        raise UnsupportedError(f"tensor '{name}' has rank {len(sizes)}; the limit is {limits.RANK}")
+    declared = signature if len(signature) == len(sizes) else sizes
+    shape = tuple(SymbolicDim() if min(n, s) < 0 else n for n, s in zip(sizes, declared))
+    ranked = bool(sizes) or bool(table.scalar("has_rank"))
+    return Tensor(OPAQUE, shape, name, ranked=ranked, variable=bool(table.scalar("is_variable")))
+
+
+def _affine(tensor: Tensor, params: Table) -> Quantization | None:
+    """One scale and zero point for the tensor, or for each channel."""
     scale, zero = params.array("scale", np.float32), params.array("zero_point", np.int64)
-    # Wide integers are quantised only as biases, whose scale the kernels derive for themselves.
-    if not scale.any() or (tensor.dtype.itemsize > 2 and tensor.data is None):
+    if not scale.any():
         return None
     if not (np.isfinite(scale) & (scale >= 0)).all():
-        raise ValueError(f"tensor '{tensor.name}' has a negative or infinite scale")
+        raise damaged(f"tensor '{tensor.name}' has a negative or infinite scale")
     axis = params.scalar("quantized_dimension") if tensor.rank > 1 else 0
-    if scale.size > 1 and (axis < 0 or tensor.shape[axis] != scale.size):
-        raise ValueError(f"tensor '{tensor.name}' has {scale.size} scales, unlike its axis {axis}")
+    if scale.size > 1 and not (0 <= axis < tensor.rank and tensor.shape[axis] == scale.size):
+        raise damaged(f"tensor '{tensor.name}' has {scale.size} scales, unlike its axis {axis}")
+    if zero.size not in (0, 1, scale.size):
+        raise damaged(f"tensor '{tensor.name}' has {scale.size} scales and {zero.size} zero points")
     bounds = np.iinfo(tensor.dtype)
     if zero.size and not bounds.min <= zero.min() <= zero.max() <= bounds.max:
-        raise ValueError(f"tensor '{tensor.name}' has a zero point outside its type")
-    return Quantization.of(tensor.dtype, scale, zero if zero.size else 0, axis, packed)
+        raise damaged(f"tensor '{tensor.name}' has a zero point outside its type")
+    return Quantization.of(tensor.dtype, scale, zero if zero.size else 0, axis)

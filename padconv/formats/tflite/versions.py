@@ -88,7 +88,7 @@ def version_of(node: Node) -> int:
 
 
 def _type(tensor: Tensor) -> str:
-    return "int4" if tensor.quant and tensor.quant.packed else tensor.stored.name
+    return "int4" if tensor.quant and tensor.quant.bits == 4 else tensor.stored.name
 
 
 def _per_channel(tensor: Tensor) -> bool:

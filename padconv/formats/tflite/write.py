@@ -3,50 +3,46 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO
 
-import flatbuffers
 import numpy as np
 
 from padconv.formats import metadata
 from padconv.formats.containers import archive
 from padconv.formats.tflite import schema
-from padconv.formats.tflite.flat_table import Table
+from padconv.formats.tflite.flat_builder import FlatBuilder
+from padconv.formats.tflite.flat_table import root_table
+from padconv.formats.tflite.options import with_indices
 from padconv.formats.tflite.versions import version_of
 from padconv.formats.weights import nibbles, write_array
-from padconv.schemas.errors import UnsupportedError, one_line
+from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import ABSENT, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.quantization import Quantization
 
 FLATBUFFER_BYTES = 2**31 - 2**27  # above this, weights go into offset buffers
 _ALIGNMENT = 16
-_PREPEND = {"offset": "PrependUOffsetTRelativeSlot"}
+_LARGEST_DEPRECATED_CODE = 127  # the old field for an operator's code is one signed byte
 
 
 def write_tflite(model: Model, file: IO[bytes]) -> None:
-    try:
-        _Writer(model).write(file)
-    except (OverflowError, TypeError) as error:  # NumPy's and the builder's range checks
-        raise UnsupportedError(f"a size or option is too large for TFLite ({one_line(error, 80)})") from error
+    _Writer(model).write(file)
     archive.append_files(file, model.metadata.files)
 
 
 class _Writer:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.builder = flatbuffers.Builder(1 << 16)
+        self.flat = FlatBuilder()
         self.graphs = {graph: index for index, graph in enumerate(model.graph.graphs())}
         self.codes: dict[tuple[str, int], int] = {}
         self.payloads: list[Array] = []
-        self.buffer_of: dict[int, int] = {}
-        self.shared: dict[object, int] = {}
+        self.buffer_of: dict[tuple[int, bool], int] = {}
+        self.block_parameters: dict[Quantization, tuple[Tensor, Tensor]] = {}
 
     def write(self, file: IO[bytes]) -> None:
-        builder = self.builder
         entries = [
-            self._table("Metadata", name=builder.CreateString(name), buffer=self._buffer(np.frombuffer(data, np.uint8)))
+            self.flat.table("Metadata", name=self.flat.text(name), buffer=self._buffer(np.frombuffer(data, np.uint8)))
             for name, data in metadata.to_tflite(self.model.metadata).items()
         ]
         inside = len(self.payloads)  # how many are vectors of the flatbuffer; metadata readers know no other kind
@@ -54,27 +50,26 @@ class _Writer:
         if sum(array.nbytes + 2 * _ALIGNMENT for array in self.payloads) <= FLATBUFFER_BYTES:
             inside = len(self.payloads)
         # Each buffer first points at a placeholder, and is patched once the tables' length is known.
-        vector, span = {"data": builder.CreateByteVector(b"")}, {"offset": 1, "size": 1}
-        buffers = [self._table("Buffer", **(vector if i < inside else span)) for i in range(len(self.payloads))]
-        root = self._table(
+        vector, span = {"data": self.flat.blob(b"")}, {"offset": 1, "size": 1}
+        buffers = [self.flat.table("Buffer", **(vector if i < inside else span)) for i in range(len(self.payloads))]
+        root = self.flat.table(
             "Model",
             version=3,
-            operator_codes=self._offsets([self._code(*key) for key in self.codes]),
-            subgraphs=self._offsets(subgraphs),
-            description=builder.CreateString(self.model.metadata.description or "Converted by padconv."),
-            buffers=self._offsets([self._table("Buffer"), *buffers]),
-            metadata=self._offsets(entries) if entries else 0,
-            signature_defs=self._offsets([self._signature()]),
+            operator_codes=self.flat.offsets([self._code(*key) for key in self.codes]),
+            subgraphs=self.flat.offsets(subgraphs),
+            description=self.flat.text(self.model.metadata.description or "Converted by padconv."),
+            buffers=self.flat.offsets([self.flat.table("Buffer"), *buffers]),
+            metadata=self.flat.offsets(entries) if entries else 0,
+            signature_defs=self.flat.offsets([self._signature()]),
         )
-        builder.Finish(root, b"TFL3")
-        self._stream(bytearray(builder.Output()), buffers, file)
+        self._stream(self.flat.finish(root, b"TFL3"), file)
 
-    def _stream(self, head: bytearray, buffers: list[int], file: IO[bytes]) -> None:
+    def _stream(self, head: bytearray, file: IO[bytes]) -> None:
         """Write the tables, and after them each payload, where its buffer now points."""
         gaps, end = [], len(head)
-        for buffer, array in zip(buffers, self.payloads):
+        _, *buffers = root_table(memoryview(head), "Model").tables("buffers", "Buffer")
+        for table, array in zip(buffers, self.payloads):
             start = (end + 4 + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
-            table = Table(memoryview(head), len(head) - buffer, "Buffer")
             if table.has("offset"):
                 struct.pack_into("<Q", head, table.position_of("offset"), start)
                 struct.pack_into("<Q", head, table.position_of("size"), array.nbytes)
@@ -88,126 +83,117 @@ class _Writer:
             write_array(file, array)
         file.write(bytes(_ALIGNMENT))  # XNNPACK may read this far past a tensor
 
-    def _table(self, kind: str, /, **values: Any) -> int:
-        slots, fields = schema.layout(kind)
-        self.builder.StartObject(slots)
-        for name, value in values.items():
-            field = fields[name]
-            if value != field.default:
-                method = _PREPEND.get(field.kind) or f"Prepend{field.kind.capitalize()}Slot"
-                getattr(self.builder, method)(field.slot, value, field.default)
-        return int(self.builder.EndObject())
-
-    def _vector(self, values: Any, dtype: Any = np.int32) -> int:
-        array = np.asarray(values, dtype)
-        key = array.dtype.char, array.tobytes()
-        if key not in self.shared:
-            self.shared[key] = self.builder.CreateNumpyVector(array)
-        return self.shared[key]
-
-    def _offsets(self, tables: Sequence[int]) -> int:
-        self.builder.StartVector(4, len(tables), 4)
-        for table in reversed(tables):
-            self.builder.PrependUOffsetTRelative(table)
-        return int(self.builder.EndVector())
-
     def _buffer(self, array: Array, packed: bool = False) -> int:
+        """Tensors that share an array share its buffer."""
         if array.size == 0:
             return 0
-        if packed or id(array) not in self.buffer_of:
+        if (id(array), packed) not in self.buffer_of:
             self.payloads.append(nibbles(array) if packed else array)
-            self.buffer_of[id(self.payloads[-1])] = len(self.payloads)
-            return len(self.payloads)
-        return self.buffer_of[id(array)]
+            self.buffer_of[id(array), packed] = len(self.payloads)
+        return self.buffer_of[id(array), packed]
 
-    def _quantization(self, quant: Quantization) -> int:
-        return self._table(
+    def _quantization(self, tensor: Tensor, index: dict[Tensor, int]) -> int:
+        quant = tensor.quant
+        if quant is None:
+            return 0
+        if quant.block_size:
+            scales, zero_points = self.block_parameters[quant]
+            details = self.flat.table(
+                "BlockwiseQuantization",
+                scales=index[scales],
+                zero_points=index[zero_points],
+                block_size=quant.block_size,
+            )
+            return self.flat.table("QuantizationParameters", details_type=schema.BLOCKWISE, details=details)
+        return self.flat.table(
             "QuantizationParameters",
-            scale=self._vector(quant.scale, np.float32),
-            zero_point=self._vector(quant.zero_point, np.int64),
+            scale=self.flat.vector(quant.scale, np.float32),
+            zero_point=self.flat.vector(quant.zero_point, np.int64),
             quantized_dimension=quant.axis or 0,
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
-        packed = bool(tensor.quant and tensor.quant.packed)
-        code = schema.INT4 if packed else schema.type_code(tensor.stored)
+    def _tensor(self, tensor: Tensor, index: dict[Tensor, int]) -> int:
+        packed = tensor.quant is not None and tensor.quant.bits == 4
+        code = schema.TYPE_CODES["INT4"] if packed else schema.type_code(tensor.stored)
         if code is None:
             raise UnsupportedError(f"TFLite has no type for tensor '{tensor.name}' ({tensor.stored})")
+        data = tensor.data
+        if data is not None and tensor.dtype is schema.STRING:
+            data = data.item() if data.size else None
         sizes = [n if isinstance(n, int) else -1 for n in tensor.shape]
-        return self._table(
+        return self.flat.table(
             "Tensor",
-            shape=self._vector([1 if n < 0 else n for n in sizes]),
-            buffer=0 if tensor.data is None else self._buffer(tensor.data, packed),
-            name=self.builder.CreateString(tensor.name),
-            quantization=self._quantization(tensor.quant) if tensor.quant else 0,
-            shape_signature=self._vector(sizes) if -1 in sizes else 0,
+            shape=self.flat.vector([1 if n < 0 else n for n in sizes]),
+            buffer=0 if data is None else self._buffer(data, packed),
+            name=self.flat.text(tensor.name),
+            quantization=self._quantization(tensor, index),
+            shape_signature=self.flat.vector(sizes) if -1 in sizes else 0,
             type=code,
             is_variable=tensor.variable,
-            has_rank=True,
+            has_rank=tensor.ranked,
         )
 
+    def _listed_tensors(self, graph: Graph) -> list[Tensor]:
+        """The graph's own tensors first, then those that only options and quantisation parameters refer to."""
+        tensors = graph.tensors()
+        tensors += [t for node in graph.nodes for t in node.attrs.get("intermediates", ())]
+        for tensor in list(tensors):
+            if tensor.quant is not None and tensor.quant.block_size:
+                if tensor.quant not in self.block_parameters:
+                    self.block_parameters[tensor.quant] = _block_parameters(tensor, tensor.quant)
+                tensors += self.block_parameters[tensor.quant]
+        return [tensor for tensor in dict.fromkeys(tensors) if tensor is not ABSENT]
+
     def _subgraph(self, graph: Graph) -> int:
-        extra = [t for node in graph.nodes for t in node.attrs.get("intermediates", ()) if t is not ABSENT]
-        index = {tensor: i for i, tensor in enumerate(dict.fromkeys(graph.tensors() + extra))}
-        tensors = self._offsets([self._tensor(tensor) for tensor in index])
-        index[ABSENT] = -1
-        return self._table(
+        tensors = self._listed_tensors(graph)
+        index = {tensor: i for i, tensor in enumerate(tensors)} | {ABSENT: -1}
+        operators = [self._operator(node, index) for node in graph.nodes]
+        return self.flat.table(
             "SubGraph",
-            tensors=tensors,
-            inputs=self._vector([index[t] for t in graph.inputs]),
-            outputs=self._vector([index[t] for t in graph.outputs]),
-            operators=self._offsets([self._operator(node, index) for node in graph.nodes]),
-            name=self.builder.CreateString(graph.name or ("main" if graph is self.model.graph else "subgraph")),
+            tensors=self.flat.offsets([self._tensor(tensor, index) for tensor in tensors]),
+            inputs=self.flat.vector([index[t] for t in graph.inputs]),
+            outputs=self.flat.vector([index[t] for t in graph.outputs]),
+            operators=self.flat.offsets(operators),
+            name=self.flat.text(graph.name or ("main" if graph is self.model.graph else "subgraph")),
         )
 
     def _operator(self, node: Node, index: dict[Tensor, int]) -> int:
-        attrs, fields = dict(node.attrs), {}
+        attrs, fields = with_indices(node.attrs, self.graphs), {}
+        if schema.UNREADABLE in attrs:
+            raise UnsupportedError(f"padconv cannot write operator {node.op}: {attrs[schema.UNREADABLE]}")
         if "custom" in attrs:
-            fields["custom_options"] = self.builder.CreateByteVector(attrs.pop("custom"))
+            fields["custom_options"] = self.flat.blob(attrs.pop("custom"))
         if "intermediates" in attrs:
-            fields["intermediates"] = self._vector([index[t] for t in attrs.pop("intermediates")])
-        for key in schema.SUBGRAPH_OPTIONS:
-            if f"{key}_graph" in attrs:
-                attrs[f"{key}_subgraph_index"] = self.graphs[attrs.pop(f"{key}_graph")]
-        kind = schema.options_table(node.op)
-        if kind and (attrs or not node.version):
-            fields["builtin_options"] = self._options(kind, attrs)
-            fields["builtin_options_type"] = schema.OPTION_CODES[kind]
-        return self._table(
+            fields["intermediates"] = self.flat.vector([index[t] for t in attrs.pop("intermediates")])
+        was_read_without_options = node.version and not attrs
+        if (options := schema.options_table(node.op)) and not was_read_without_options:
+            field, kind = options
+            fields[field] = self.flat.options(kind, attrs)
+            fields[f"{field}_type"] = schema.OPTION_UNIONS[field][kind]
+        return self.flat.table(
             "Operator",
             opcode_index=self.codes.setdefault((node.op, node.version or version_of(node)), len(self.codes)),
-            inputs=self._vector([index[t] for t in node.inputs]),
-            outputs=self._vector([index[t] for t in node.outputs]),
+            inputs=self.flat.vector([index[t] for t in node.inputs]),
+            outputs=self.flat.vector([index[t] for t in node.outputs]),
             **fields,
         )
 
-    def _options(self, kind: str, attrs: dict[str, Any]) -> int:
-        key = kind, repr(attrs)
-        if key not in self.shared:
-            for name, value in attrs.items():
-                if element := schema.option_vector_type(name):
-                    attrs[name] = self.builder.CreateString(value) if element is str else self._vector(value, element)
-            self.shared[key] = self._table(kind, **attrs)
-        return self.shared[key]
-
     def _code(self, op: str, version: int) -> int:
         custom = op.startswith(schema.CUSTOM_PREFIX)
-        number = schema.OPERATOR_CODES.get("CUSTOM" if custom else op)
-        if number is None or op.startswith(("STABLEHLO", "REDUCE_WINDOW")):  # the reader skips their options
-            raise UnsupportedError(f"padconv cannot write operator {op}")
-        return self._table(
+        number = schema.OPERATOR_CODES["CUSTOM" if custom else op]
+        return self.flat.table(
             "OperatorCode",
-            custom_code=self.builder.CreateString(op.removeprefix(schema.CUSTOM_PREFIX)) if custom else 0,
+            custom_code=self.flat.text(op.removeprefix(schema.CUSTOM_PREFIX)) if custom else 0,
             version=version,
             builtin_code=number,
-            deprecated_builtin_code=min(number, 127),
+            deprecated_builtin_code=min(number, _LARGEST_DEPRECATED_CODE),
         )
 
     def _signature(self) -> int:
         graph, signature = self.model.graph, self.model.metadata.signature or Signature()
         index = {tensor: i for i, tensor in enumerate(graph.tensors())}
 
-        def side(tensors: list[Tensor], names: dict[str, str]) -> int:
+        def ports_of(tensors: list[Tensor], names: dict[str, str]) -> int:
             by_name = {tensor.name: tensor for tensor in tensors}
             ports = {key: by_name[name] for key, name in names.items() if name in by_name}
             named = set(ports.values())
@@ -216,14 +202,23 @@ class _Writer:
                 while key in ports:
                     key += "_"
                 ports[key] = tensor
-            create = self.builder.CreateString
-            return self._offsets(
-                [self._table("TensorMap", name=create(k), tensor_index=index[t]) for k, t in ports.items()]
+            return self.flat.offsets(
+                [self.flat.table("TensorMap", name=self.flat.text(k), tensor_index=index[t]) for k, t in ports.items()]
             )
 
-        return self._table(
+        return self.flat.table(
             "SignatureDef",
-            inputs=side(graph.inputs, signature.inputs),
-            outputs=side(graph.outputs, signature.outputs),
-            signature_key=self.builder.CreateString(signature.key),
+            inputs=ports_of(graph.inputs, signature.inputs),
+            outputs=ports_of(graph.outputs, signature.outputs),
+            signature_key=self.flat.text(signature.key),
         )
+
+
+def _block_parameters(weights: Tensor, quant: Quantization) -> tuple[Tensor, Tensor]:
+    """The scales and zero points of blockwise weights are tensors. The kernels read float16 scales alone."""
+    if quant.axis != weights.rank - 1:
+        raise UnsupportedError(f"TFLite has blocks only along the last axis, unlike tensor '{weights.name}'")
+    scales = Tensor.constant(quant.scale, np.float16, name=f"{weights.name}/scales")
+    if quant.symmetric:
+        return scales, ABSENT
+    return scales, Tensor.constant(quant.zero_point, np.int32, name=f"{weights.name}/zero_points")
