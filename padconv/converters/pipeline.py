@@ -15,15 +15,16 @@ from padconv.converters.frontends.onnx import onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.hints import with_cures
 from padconv.converters.ir.builder import Context
-from padconv.converters.passes import integer_forms, schedule
+from padconv.converters.passes import integer_forms, scale_parts, schedule
 from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.io_layout import move_layout
-from padconv.converters.passes.manager import Pass, checkpoint, run_passes
+from padconv.converters.passes.manager import Pass, checkpoint, rule_pass, run_passes
 from padconv.converters.passes.rewriter import prune
 from padconv.converters.quantize.interface import set_io_type
 from padconv.converters.quantize.islands import note_float_islands
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.onnx.write import NEWEST_OPSET
+from padconv.formats.ultralytics import carry_export
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import OPAQUE, Graph, SymbolicDim, Tensor
@@ -54,11 +55,13 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
         )
     narrow(source, options)
     with with_cures(source.graph):
-        context.half_weights = _has_half_weights(source.graph)
+        context.half_weights = _has_half_weights(source.graph) and not options.quantize
         graph = to_ir(source, context)
         names = _output_names(source, graph)
         checkpoint("the frontend", graph)
         run_passes(graph, context, schedule.ABSORB)
+        if options.for_:
+            run_passes(graph, context, [rule_pass("scale parts", scale_parts.RULES)])
         channel_axis = 3 if source.format == "tflite" else 1
         moved = move_layout(graph, names, options.layout, channel_axis, context) if options.layout else {}
         if options.io_type and not options.quantize:
@@ -75,6 +78,8 @@ def export_model(imported: Imported, output: Format, options: ConvertOptions, co
     with with_cures(imported.source.graph):
         model = (_to_onnx if output == "onnx" else _to_tflite)(imported.graph, options, context)
     model.metadata = imported.source.metadata
+    if not options.outputs and (warning := carry_export(imported.source, model)):
+        context.note(warning)
     prune(model.graph)
     _name_tensors(model, imported.names)
     return model

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from padconv.formats.containers.source import Source
+from padconv.formats.containers.source import Source, scratch_folder
 from padconv.formats.staging import staged
 from padconv.runtimes.process import Child, Job, Origin
 from padconv.schemas.errors import InvalidInputError, MismatchError, owning_bugs
@@ -24,6 +26,9 @@ def convert_file(
     with owning_bugs(), staged(output) as draft, ExitStack() as stack:
         # Started first, the child loads the runtimes while this process converts.
         child = stack.enter_context(Child(progress)) if check else None
+        if options.for_:
+            source, options = stack.enter_context(_for_ultralytics(source, output, options))
+            check = check and replace(check, dims={})  # the new source has them pinned
         conversion, origin = _write(source, output, draft, options, progress)
         if child and check:
             converted = Source(draft, other(source.format), str(output))
@@ -31,6 +36,16 @@ def convert_file(
         if conversion.report is not None and conversion.report.verdict == "mismatch":
             raise MismatchError(f"{source.label}: {conversion.report.summary}; nothing was written", conversion.report)
     return conversion
+
+
+@contextmanager
+def _for_ultralytics(source: Source, output: Path, options: ConvertOptions) -> Iterator[tuple[Source, ConvertOptions]]:
+    from padconv.workflows.ultralytics import adapt
+
+    with scratch_folder() as scratch:
+        with converting(source):
+            adapted = adapt(source, output, options, scratch)
+        yield adapted
 
 
 def _write(

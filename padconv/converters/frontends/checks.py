@@ -67,12 +67,10 @@ def _standard(op: str, opset: int) -> tuple[Signature, list[set[str]]] | None:
         frozenset(name for name, a in schema.attributes.items() if a.required),
         {name: KINDS[kind] for name, kind in kinds.items() if kind},
     )
-    families = [
-        frozenset(
-            _family(name) for each in versions for given in each.inputs[index : index + 1] for name in given.types
-        )
-        for index in range(len(schema.inputs))
-    ]
+    families = [set[str]() for _ in schema.inputs]
+    for each in versions:
+        for allowed, formal in zip(families, each.inputs):
+            allowed.update(map(_family, formal.types))
     return signature, families
 
 

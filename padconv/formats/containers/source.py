@@ -102,7 +102,7 @@ class _Unpacker:
 
 
 @contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True) as folder:
         try:
             yield Path(folder)
@@ -113,7 +113,7 @@ def _scratch_folder() -> Iterator[Path]:
 
 def _unpacked(path: Path, label: str, stack: ExitStack) -> dict[str, Source]:
     try:
-        unpacker = _Unpacker(path, label, stack.enter_context(_scratch_folder()))
+        unpacker = _Unpacker(path, label, stack.enter_context(scratch_folder()))
         unpacker.unpack(path, "", 0)
     except OSError as error:
         raise InvalidInputError(f"cannot unpack it ({error.strerror}); set TMPDIR to a folder with room") from error
@@ -158,7 +158,7 @@ def open_one(path: Path, member: str | None = None, label: str | None = None) ->
 @contextmanager
 def open_bytes(data: bytes | bytearray | memoryview, member: str | None = None) -> Iterator[Source]:
     """The runtimes load files, so the model becomes one while the context lasts."""
-    with _scratch_folder() as folder:
+    with scratch_folder() as folder:
         (path := folder / "model").write_bytes(data)
         with open_one(path, member, "<bytes>") as source:
             yield source
