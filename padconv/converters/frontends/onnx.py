@@ -8,16 +8,28 @@ import numpy as np
 
 from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
+from padconv.converters.frontends.checks import check_onnx_node
 from padconv.converters.ir.builder import Context
 from padconv.formats.onnx import standard as onnx_standard
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor, name_set
 
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 _READS_SEQUENCE = name_set("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
 _LAYERS = name_set("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
-_TAME = name_set("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
+# On small constants, the reference implementation may stand in for these: they build nothing much larger.
+_EVALUATED = name_set("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
+_EVALUATED_ELEMENTS = 2**16
+
+
+def _is_network(graph: Graph) -> bool:
+    return any(node.op in _LAYERS for node in graph.walk())
+
+
+def has_half_layers(graph: Graph) -> bool:
+    """Whether an ONNX network has float16 constants, which the frontend widens."""
+    constants = (t for node in graph.walk() for t in node.inputs if t.data is not None)
+    return any(t.dtype == np.float16 for t in constants) and _is_network(graph)
 
 
 class OnnxFrontend(Frontend):
@@ -27,7 +39,7 @@ class OnnxFrontend(Frontend):
         self.users = {tensor: nodes for inner in graph.graphs() for tensor, nodes in inner.users().items()}
         self.used = {*self.users, *(tensor for inner in graph.graphs() for tensor in inner.outputs)}
         self.final = set(graph.outputs)
-        self.is_network = any(node.op in _LAYERS for node in graph.walk())
+        self.is_network = _is_network(graph)
 
     def _widened(self, x: Tensor) -> Tensor:
         """A float16 network computes in float32, as on ONNX Runtime's CPU kernels. Its weights are stored small."""
@@ -52,34 +64,30 @@ class OnnxFrontend(Frontend):
         return output < len(outputs) and outputs[output] in self.used
 
     def knows(self, op: str) -> bool:
-        return op in registry.from_onnx or (onnx_standard.has_body(op, self.opset) and not op.startswith(_RANDOM))
+        return op in registry.from_onnx or onnx_standard.has_body(op, self.opset)
 
-    def explain(self, node: Node) -> str:
-        return "its result is random" if node.op.startswith(_RANDOM) else ""
+    def check(self, node: Node, inputs: list[Tensor]) -> None:
+        check_onnx_node(node, inputs, self.opset)
 
     def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
-        operands = inputs[node.op in _READS_SEQUENCE :]
+        operands = inputs[1:] if node.op in _READS_SEQUENCE else inputs
         if any(t.dtype == OPAQUE and t is not ABSENT for t in operands):
             raise UnsupportedError("it is not supported on strings, sequences and optionals")
         if any(t.dtype.kind == "c" for t in inputs):
             raise UnsupportedError("complex tensors are not supported")
         try:
             results = self._handle(node, inputs)
-        except UnsupportedError:
-            if not self._is_small_constant(node, inputs):
+        except UnsupportedError as refusal:
+            small = all(t.data is not None and t.data.size <= _EVALUATED_ELEMENTS for t in inputs)
+            if node.op not in _EVALUATED or not small:
                 raise
             try:
                 results = [Tensor.constant(value) for value in onnx_standard.evaluate(node, inputs, self.opset)]
-            except (RuntimeError, ImportError, AssertionError) as error:
-                raise UnsupportedError("") from error
+            except Exception as error:  # the reference implementation has no errors of its own kind
+                raise refusal from error
         results = [self._widened(x) for x in results]
         # A result that nothing uses need not be supported.
         return results + [ABSENT for i in range(len(results), len(node.outputs)) if not self.wants(i)]
-
-    @staticmethod
-    def _is_small_constant(node: Node, inputs: list[Tensor]) -> bool:
-        """Whether the reference implementation may stand in: it can build nothing much larger than its inputs."""
-        return node.op in _TAME and all(t.data is not None and t.data.size <= 2**16 for t in inputs)
 
     def _handle(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         handler = registry.from_onnx.get(node.op)
@@ -89,9 +97,6 @@ class OnnxFrontend(Frontend):
         known = registry.keywords(handler)
         if known is not None and attrs.keys() - known:
             raise UnsupportedError(f"attribute {min(attrs.keys() - known)} is not supported")
-        for name, default in (known or {}).items():
-            if isinstance(default, int | float) and not isinstance(attrs.get(name, default), int | float):
-                raise InvalidInputError(f"attribute {name} is not a number")
         arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
         while arguments and arguments[-1] is None:
             arguments.pop()
@@ -114,9 +119,8 @@ class OnnxFrontend(Frontend):
         try:
             results = iter(inner.inline(function, []))
         except UnsupportedError as error:
-            raise UnsupportedError(
-                f"its definition needs {error.blockers[0].operator}: {error.blockers[0].reason}"
-            ) from error
+            blocker = error.blockers[0]
+            raise type(error)(f"its definition needs {blocker.operator}: {blocker.reason}") from error
         found = [next(results) if wanted in self.used else ABSENT for wanted in node.outputs]
         for tensor in found:
             if tensor.producer and tensor.name.startswith(f"{node.label}/"):

@@ -24,17 +24,24 @@ def test_pinned_shapes_fold_all_size_arithmetic_away(tmp_path):
 
 
 def test_every_blocker_is_listed_at_once(tmp_path):
-    nodes = """a = RandomNormalLike(x) b = RandomNormalLike(a) d = Det(b) s = Squeeze(x)
-        y = If(c) <then_branch = t () => (p) { p = RandomUniformLike(d) }, else_branch = e () => (q) { q = Neg(d) }>"""
-    source = graph(nodes, outputs="y s", x=sizes((2, 3, 3), (4, 3, 3)), c=np.True_).write(tmp_path)
+    nodes = """a = ImageDecoder(u) b = ImageDecoder(a) d = StringNormalizer(b) s = Squeeze(x)
+        y = If(c) <then_branch = t () => (p) { p = RegexFullMatch(d) }, else_branch = e () => (q) { q = Neg(d) }>"""
+    source = graph(nodes, opset=20, outputs="y s", x=sizes((2, 3, 3), (4, 3, 3)), c=np.True_, u=np.uint8([1])).write(
+        tmp_path
+    )
     with pytest.raises(UnsupportedError) as caught:
         convert(source)
     found = {(blocker.operator, blocker.count, blocker.node) for blocker in caught.value.blockers}
-    assert found == {("RandomNormalLike", 2, "a"), ("Det", 1, "d"), ("Squeeze", 1, "s"), ("RandomUniformLike", 1, "p")}
+    assert found == {
+        ("ImageDecoder", 2, "a"),
+        ("StringNormalizer", 1, "d"),
+        ("Squeeze", 1, "s"),
+        ("RegexFullMatch", 1, "p"),
+    }
 
 
 def test_outputs_cut_off_a_blocker(tmp_path):
-    source = graph("a = Relu(x) y = RandomNormalLike(a)", x=X).write(tmp_path)
+    source = graph("a = Relu(x) y = Cast<to=8>(a)", x=X).write(tmp_path)
     check(source, X, want=[np.maximum(X, 0)], outputs=["a"])
 
 
@@ -42,7 +49,6 @@ def test_outputs_cut_off_a_blocker(tmp_path):
     ("row", "reason"),
     [
         (graph("y = ReduceSum(x, a)", x=X, a=i64([1])), "'a' is computed at run time"),
-        (graph("y = Dropout(x, r, t)", x=X, r=Fixed(np.float32(0.5)), t=Fixed(True)), "random in training mode"),
         (graph("y = Add(x, z)", x=data(*[2, 1] * 5), z=data(*[1, 2] * 5)), "at most 8 alternating axes"),
         (graph("y = SequenceConstruct(x, x)", x=X), "output 'y' is not a tensor"),
         (graph("y = Slice(x, s, e, , s)", x=X, s=Fixed(i64([-1])), e=Fixed(i64([2**63 - 1]))), "INT_MAX"),
@@ -58,7 +64,7 @@ def test_refusal_says_why(row, reason, tmp_path):
     ("nodes", "reason"),
     [
         ('y = LeakyRelu<alpha="steep">(x)', "attribute alpha is not a number"),
-        ("y = LeakyRelu(x, x)", "it is malformed"),
+        ("y = LeakyRelu(x, x)", "it has 2 inputs, and takes at most 1"),
         ("z, y = Mish(x)", "it has 2 outputs, but the standard gives it 1"),
     ],
 )
