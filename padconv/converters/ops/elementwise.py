@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
+from padconv.converters.frontends.tflite_complex import complex_of
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ops.common.forms import (
     merge_axes,
@@ -58,7 +58,8 @@ def select_from_tflite(b: TFLiteFrontend, condition: Tensor, x: Tensor, y: Tenso
 @from_tflite("CAST")
 def cast_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     if b.declared.dtype.kind == "c":
-        return b.complex(b.cast(x, FLOAT), b.expand_as(Tensor.constant(0, FLOAT), x))
+        real = b.cast(x, np.finfo(b.declared.dtype).dtype)
+        return complex_of(b, real, b.expand_as(Tensor.constant(0, real.dtype), x))
     return b.cast(b.op("Raw", x, quant=x.quant) if b.source.inputs[0].quant else x, b.declared.stored)
 
 
@@ -104,15 +105,6 @@ def cast_from_onnx(
     ) or dtype.name.startswith("float8"):
         raise UnsupportedError(f"TFLite cannot cast {x.dtype} to {dtype}")
     return b.cast(x, dtype)
-
-
-@from_onnx("Dropout")
-def dropout_from_onnx(
-    b: OnnxFrontend, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, **_: Any
-) -> list[Tensor]:
-    if training is not None and training.value.any() and (rate is None or rate.value.any()):
-        raise UnsupportedError("its result is random in training mode")
-    return [x, b.expand_as(Tensor.constant(True, BOOL if b.opset >= 10 else x.dtype), x)] if b.wants(1) else [x]
 
 
 @from_onnx("IsInf")
