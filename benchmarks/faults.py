@@ -1,54 +1,85 @@
-"""How often `verify` names a planted fault: `python -m benchmarks.faults`."""
+"""How often `verify` fails a planted fault, and names it: `python -m benchmarks.faults`."""
 
 from __future__ import annotations
 
 import argparse
-import os
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import padconv
 from benchmarks.models import Published, published
 from benchmarks.mutations import KINDS, mutants
-from benchmarks.running import outputs_differ
+from benchmarks.mutations_random import RANDOM_KINDS, random_mutants
+from benchmarks.witness import Witness
 from padconv.schemas.options import VerifyOptions
 from padconv.workflows.verify import compare_pairs
 
 
-def planted(model: Published, folder: Path, each: int, jobs: int) -> Iterator[tuple[str, bool, padconv.Report]]:
-    """For each fault that changes an output: its kind, whether verify named it, and the report."""
+@dataclass
+class Fault:
+    kind: str
+    path: Path
+    change: str = ""
+    nodes: frozenset[str] = frozenset()  # any of which verify should name
+
+
+def planted(model: Published, folder: Path, args: argparse.Namespace) -> Iterator[tuple[Fault, padconv.Report]]:
+    """Each fault that changes an output, with what verify makes of it."""
     lite = model.path.suffix == ".tflite"
     convert = padconv.tflite_to_onnx if lite else padconv.onnx_to_tflite
     target = folder / (model.path.name + (".onnx" if lite else ".tflite"))
     convert(model.path, target, input_shapes=model.shapes, verify=False)
-    faults = [fault for fault in mutants(target, folder, each) if outputs_differ(target, fault[1], model)]
-    pairs = [(model.path, mutant) for _, mutant, _ in faults]
-    for (kind, _, names), report in zip(faults, compare_pairs(pairs, VerifyOptions(), jobs, folder) if pairs else ()):
-        blamed = report.fault and report.fault.b
-        yield kind, report.exit_code == 1 and bool(blamed) and blamed.name in names, report
+    chosen = mutants(target, folder, args.each, args.seed) if args.each else []
+    faults = [Fault(kind, path, nodes=frozenset(names)) for kind, path, names in chosen]
+    faults += [Fault(*each) for each in random_mutants(target, folder, args.random, args.seed)]
+    witness = Witness(model, target)
+    faults = [fault for fault in faults if witness.sees(fault.path)]
+    if faults:
+        pairs = [(model.path, fault.path) for fault in faults]
+        yield from zip(faults, compare_pairs(pairs, VerifyOptions(seed=args.seed), args.jobs, folder))
 
 
-def main() -> None:
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, help="a folder of more models")
     parser.add_argument("--only", default="", help="models whose name holds this")
-    parser.add_argument("--each", type=int, default=2, help="faults of each kind for each model")
-    args = parser.parse_args()
+    parser.add_argument("--largest", type=float, default=float("inf"), help="leave out models of more megabytes")
+    parser.add_argument("--each", type=int, default=2, help="padding and weight faults of each kind for each model")
+    parser.add_argument("--random", type=int, default=4, help="random faults of each kind for each model")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="a folder for the faults that verify missed")
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = _arguments()
     total, failed, named = Counter[str](), Counter[str](), Counter[str]()
-    for model in published(args.models, args.only):
+    models = [m for m in published(args.models, args.only) if m.path.stat().st_size <= args.largest * 1e6]
+    for model in models:
         with tempfile.TemporaryDirectory() as folder:
-            for kind, found, report in planted(model, Path(folder), args.each, os.cpu_count() or 1):
-                for key in (kind, "all"):
+            for fault, report in planted(model, Path(folder), args):
+                blamed = report.fault and report.fault.b
+                found = report.exit_code == 1 and (not fault.nodes or (bool(blamed) and blamed.name in fault.nodes))
+                for key in (fault.kind, "all chosen" if fault.nodes else "all random"):
                     total[key] += 1
                     failed[key] += report.exit_code == 1
                     named[key] += found
                 if not found:
-                    print(f"missed: {kind} in {Path(report.b).name}: {report.summary}", flush=True)
-    print("| Fault | Changed an output | Exit 1 | Operator named |\n|---|---|---|---|")
-    for kind in (*KINDS, "all"):
+                    print(f"missed: {fault.kind} in {fault.path.name} ({fault.change}): {report.summary}", flush=True)
+                if not found and args.keep:
+                    args.keep.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(fault.path, args.keep)
+    print(f"{len(models)} models\n\n| Fault | Changed an output | Exit 1 | Operator named |\n|---|---|---|---|")
+    for kind in (*KINDS, "all chosen"):
         print(f"| {kind} | {total[kind]} | {failed[kind]} | {named[kind]} |")
+    print("\n| Random change | Changed an output | Exit 1 |\n|---|---|---|")
+    for kind in (*RANDOM_KINDS, "all random"):
+        print(f"| {kind} | {total[kind]} | {failed[kind]} |")
 
 
 if __name__ == "__main__":

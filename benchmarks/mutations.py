@@ -173,18 +173,18 @@ KINDS: dict[str, Plant] = {
 }
 
 
-def _read(path: Path) -> Model:
+def read_model(path: Path) -> Model:
     with open_one(path) as source:
         return source.read()
 
 
 def mutants(path: Path, folder: Path, each: int, seed: int = 0) -> Iterator[tuple[str, Path, set[str]]]:
     """Up to `each` files of every kind: the kind, the file, and the names of its faulty nodes."""
-    nodes = _read(path).graph.nodes
+    nodes = read_model(path).graph.nodes
     words = ("PAD", "CONV", "POOL", "RESIZE", "GEMM", "MATMUL", "FULLY")
     places = [i for i, node in enumerate(nodes) if any(word in node.op.upper() for word in words)]
     for number, (kind, plant) in enumerate(KINDS.items()):
-        model, left = _read(path), each
+        model, left = read_model(path), each
         for place in np.random.default_rng([seed, number]).permutation(places):
             count, node = len(model.graph.nodes), model.graph.nodes[place]
             if faulty := plant(model.graph, node):
@@ -194,4 +194,4 @@ def mutants(path: Path, folder: Path, each: int, seed: int = 0) -> Iterator[tupl
                 if not (left := left - 1):
                     break
             if faulty or len(model.graph.nodes) != count:
-                model = _read(path)
+                model = read_model(path)
