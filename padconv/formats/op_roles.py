@@ -1,8 +1,8 @@
-"""Classes of operators, in the names of both formats. They say what an operator is for, never what it computes."""
+"""What the operators of both formats, and their operands, are for. Nothing here says what an operator computes."""
 
 from __future__ import annotations
 
-from padconv.schemas.graph import Graph, Node, Tensor, name_set
+from padconv.schemas.graph import ABSENT, Graph, Node, Shape, Tensor, name_set
 
 QUANTIZERS = name_set("QuantizeLinear com.microsoft.QuantizeLinear QUANTIZE")
 DEQUANTIZERS = name_set("DequantizeLinear com.microsoft.DequantizeLinear DEQUANTIZE")
@@ -21,12 +21,15 @@ WEIGHTED = name_set(
     "Conv ConvTranspose Gemm MatMul QLinearConv QLinearMatMul ConvInteger MatMulInteger LSTM GRU RNN CONV_2D CONV_3D "
     "DEPTHWISE_CONV_2D TRANSPOSE_CONV CONV_3D_TRANSPOSE FULLY_CONNECTED BATCH_MATMUL LSTM UNIDIRECTIONAL_SEQUENCE_LSTM "
     "BIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN SVDF "
-    "CUSTOM:Convolution2DTransposeBias"
+    "CUSTOM:Convolution2DTransposeBias com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul "
+    "com.microsoft.QGemm com.microsoft.MatMulNBits com.microsoft.DynamicQuantizeLSTM "
+    "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
 )
 SUMS = name_set("ReduceMean ReduceSum MEAN SUM")
 # Taking a mean from values that are nearly equal leaves few bits, and dividing by their spread then enlarges the rest.
 NORMALISERS = SUMS | name_set(
-    "InstanceNormalization LayerNormalization GroupNormalization MeanVarianceNormalization GlobalAveragePool"
+    "InstanceNormalization LayerNormalization GroupNormalization MeanVarianceNormalization GlobalAveragePool "
+    "com.microsoft.SkipLayerNormalization com.microsoft.EmbedLayerNormalization"
 )
 RESIZES = name_set("Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 SHAPE_READERS = name_set("Shape Size SHAPE RANK")
@@ -35,15 +38,69 @@ DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 SELECTORS = name_set(
     "NonZero NonMaxSuppression Unique Compress WHERE UNIQUE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5"
 )
-# The sizes of their results are the values of their inputs, from the one at this position on.
-SIZED_BY = dict.fromkeys(["Range", "RANGE", "ConstantOfShape", "FILL"], 0) | dict.fromkeys(
-    name_set("Expand Tile Slice Pad TopK BROADCAST_TO TILE SLICE STRIDED_SLICE PAD PADV2 TOPK_V2"), 1
-)
 RESOURCE_READERS = name_set("READ_VARIABLE")
+ONNX_CONVOLUTIONS = name_set("Conv ConvTranspose ConvInteger QLinearConv com.microsoft.FusedConv")
+ONNX_WINDOWS = ONNX_CONVOLUTIONS | name_set("MaxPool AveragePool LpPool com.microsoft.QLinearAveragePool")
+
+
+def _positions(*names_by_position: tuple[int, str]) -> dict[str, int]:
+    return {op: position for position, names in names_by_position for op in names.split()}
+
+
+# Which input of an operator has each role.
+
+# The values that it works on, where they are not the first input.
+DATA_AT = _positions(
+    (1, "SPLIT SELECT SELECT_V2 FILL EMBEDDING_LOOKUP"),
+    (2, "TRANSPOSE_CONV CONV_3D_TRANSPOSE SPARSE_TO_DENSE"),
+)
+# Its weights, where they are not the second input.
+WEIGHTS_AT = _positions((3, "QLinearConv QLinearMatMul com.microsoft.QGemm"))
+WEIGHTS_ZERO_POINT_AT = _positions(
+    (3, "MatMulInteger ConvInteger"), (5, "QLinearConv QLinearMatMul com.microsoft.QGemm")
+)
+# The scale of its result, which the zero point follows. Any other QLinear operator has one data input, and so 3.
+RESULT_SCALE_AT = _positions(
+    (0, "com.microsoft.QLinearConcat"),
+    (1, "QuantizeLinear com.microsoft.QuantizeLinear"),
+    (6, "QLinearConv QLinearMatMul com.microsoft.QLinearAdd com.microsoft.QLinearMul"),
+    (7, "com.microsoft.QGemm com.microsoft.QLinearWhere"),
+)
+# Indices into its data.
+INDICES_AT = _positions(
+    (0, "EMBEDDING_LOOKUP"),
+    (1, "Gather GatherElements GatherND ScatterND ScatterElements Scatter GATHER GATHER_ND"),
+    (1, "com.microsoft.GatherBlockQuantized"),
+)
+AXES_AT = _positions((1, "Squeeze Unsqueeze CumSum SUM MEAN CUMSUM"), (3, "Pad Slice"))
+DIVISOR_AT = _positions((1, "Div Mod DIV FLOOR_DIV FLOOR_MOD"))
+# From this input on, the values are the sizes of the result.
+SIZED_BY = _positions(
+    (0, "Range ConstantOfShape RANGE FILL"),
+    (1, "Expand Tile Slice Pad TopK BROADCAST_TO TILE SLICE STRIDED_SLICE PAD PADV2 TOPK_V2"),
+)
+# From this input on, a large integer asks for a large result or a long run.
+COUNTS_FROM = SIZED_BY | _positions(
+    (0, "Loop WHILE SCATTER_ND SPARSE_TO_DENSE"),
+    (1, "Reshape Split OneHot Pow BitShift ReverseSequence LSTM GRU RNN NonMaxSuppression"),
+    (1, "RESHAPE POW RIGHT_SHIFT REVERSE_SEQUENCE " + " ".join(RESIZES)),
+)
 
 
 def data_input(node: Node) -> Tensor:
-    return node.input({"SPLIT": 1, "TRANSPOSE_CONV": 2, "CONV_3D_TRANSPOSE": 2}.get(node.op, 0))
+    return node.input(DATA_AT.get(node.op, 0))
+
+
+def weights_input(node: Node) -> Tensor:
+    return node.input(WEIGHTS_AT.get(node.op, 1)) if node.op in WEIGHTED else ABSENT
+
+
+def weights_shape(node: Node) -> Shape:
+    """A file may declare it only for the stored weights, before they are dequantised or cast."""
+    weights = weights_input(node)
+    while weights.data is None and weights.producer is not None and weights.op in DEQUANTIZERS | {"Cast"}:
+        weights = weights.producer.inputs[0]
+    return weights.shape
 
 
 def value_dependent(graph: Graph) -> set[Tensor]:

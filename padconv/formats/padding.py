@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.errors import MALFORMED, InvalidInputError, PadconvError
+from padconv.schemas.errors import InvalidInputError, PadconvError
 from padconv.schemas.graph import ABSENT, Dim, Node, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec, filling
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
 
-_ONNX_WINDOWS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}  # where the weights are
-_ONNX_WINDOWS |= dict.fromkeys(["MaxPool", "AveragePool", "LpPool", "com.microsoft.QLinearAveragePool"], 0)
 _TFLITE_POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 _TFLITE_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE")
 _TRANSPOSED = ("ConvTranspose", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "CUSTOM:Convolution2DTransposeBias")
+# What an illegal pad raises. It goes undescribed here: the converter or the runtime says what is wrong with it.
+_ILLEGAL = (PadconvError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def padding_of(node: Node, shape: Sequence[Dim] | None, quant: Quantization | No
             spec = _onnx_pad(node, shape, quant) if node.op == "Pad" else _tflite_pad(node, shape)
             return Padding(spec, filling(spec))
         return _window_padding(node, shape)
-    except (*MALFORMED, PadconvError):  # an illegal pad is for the converter or the runtime to report
+    except _ILLEGAL:
         return None
 
 
@@ -81,16 +81,8 @@ def _onnx_pad(node: Node, shape: Sequence[Dim] | None, quant: Quantization | Non
     )
 
 
-def _kernel(weights: Tensor) -> tuple[Any, ...]:
-    while weights.data is None and weights.producer is not None and weights.op in op_roles.DEQUANTIZERS | {"Cast"}:
-        weights = weights.producer.inputs[0]
-    return weights.shape
-
-
-def onnx_window(node: Node) -> WindowPadding | None:
-    if node.op not in _ONNX_WINDOWS:
-        return None
-    kernel = node.attrs.get("kernel_shape") or _kernel(node.input(_ONNX_WINDOWS[node.op]))[2:]
+def _onnx_window(node: Node) -> WindowPadding | None:
+    kernel: Any = node.attrs.get("kernel_shape") or op_roles.weights_shape(node)[2:]
     try:
         return WindowPadding.from_onnx(kernel, node.attrs) if kernel and all(type(k) is int for k in kernel) else None
     except InvalidInputError:
@@ -100,13 +92,14 @@ def onnx_window(node: Node) -> WindowPadding | None:
 def _tflite_window(node: Node) -> WindowPadding | None:
     attrs, solid = node.attrs, "3D" in node.op
     axes = "dhw" if solid else "hw"
+    weights: Any = op_roles.weights_shape(node)
     if node.op == _TRANSPOSED[-1]:
         same, across, down = np.frombuffer(attrs["custom"], np.int32, 3).tolist()
-        return WindowPadding.from_tflite(same == 1, _kernel(node.inputs[1])[1:3], [down, across])
+        return WindowPadding.from_tflite(same == 1, weights[1:3], [down, across])
     if node.op in _TFLITE_POOLS:
         kernel = attrs["filter_height"], attrs["filter_width"]
     elif node.op in _TFLITE_CONVOLUTIONS:
-        kernel = _kernel(node.inputs[1])[slice(0, 3) if solid else slice(1, 3)]
+        kernel = weights[:3] if solid else weights[1:3]
     else:
         return None
     strides, dilations = ([attrs.get(key.format(a), 1) for a in axes] for key in ("stride_{}", "dilation_{}_factor"))
@@ -114,11 +107,13 @@ def _tflite_window(node: Node) -> WindowPadding | None:
 
 
 def _window_padding(node: Node, shape: Sequence[Dim] | None) -> Padding | None:
-    lite = node.op not in _ONNX_WINDOWS
-    window = _tflite_window(node) if lite else onnx_window(node)
+    lite = node.op not in op_roles.ONNX_WINDOWS
+    window = _tflite_window(node) if lite else _onnx_window(node)
     if window is None or not (window.padded or node.attrs.get("output_shape")):
         return None
-    sizes = [SymbolicDim() for _ in window.kernel] if not shape else shape[1:-1] if lite else shape[2:]
+    sizes: Sequence[Dim] = [SymbolicDim() for _ in window.kernel]
+    if shape:
+        sizes = shape[1:-1] if lite else shape[2:]
     if node.op not in _TRANSPOSED:
         resolved = window.resolved(sizes)
     elif not lite:
@@ -134,8 +129,12 @@ def _window_padding(node: Node, shape: Sequence[Dim] | None) -> Padding | None:
     pairs: Any = [(None, None)] * window.rank if resolved is None else resolved.pads
     if all(pair == (0, 0) for pair in pairs):
         return None
-    stated = "SAME" if lite else "pads" if window.rule == "explicit" else window.rule.upper()
-    return Padding(PadSpec.from_tflite(pairs), _window_filling(node), stated + ", ceil_mode" * window.ceil)
+    return Padding(PadSpec.from_tflite(pairs), _window_filling(node), "SAME" if lite else _onnx_rule(window))
+
+
+def _onnx_rule(window: WindowPadding) -> str:
+    rule = "pads" if window.rule == "explicit" else window.rule.upper()
+    return f"{rule}, ceil_mode" if window.ceil else rule
 
 
 def _window_filling(node: Node) -> str:

@@ -25,12 +25,10 @@ def _described(node: Node, at: int) -> Quantization | None:
 
 
 def _of_result(node: Node) -> Quantization | None:
-    op = node.op.removeprefix("com.microsoft.")
-    if op == "DynamicQuantizeLinear":
+    if node.op == "DynamicQuantizeLinear":
         return Quantization.of(np.uint8, 1)
-    if op.startswith("QLinear") or op in ("QuantizeLinear", "QGemm"):
-        binary = op in ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
-        return _described(node, {"QuantizeLinear": 1, "QLinearConcat": 0, "QGemm": 7}.get(op, 6 if binary else 3))
+    if node.op in op_roles.RESULT_SCALE_AT or "QLinear" in node.op:
+        return _described(node, op_roles.RESULT_SCALE_AT.get(node.op, 3))
     return None
 
 

@@ -1,4 +1,4 @@
-"""The child process in which the runtimes run, so that a crash or an endless loop there is only a message here."""
+"""A child process for the runtimes, so that a crash or an endless loop there is only an exception here."""
 
 from __future__ import annotations
 
@@ -12,48 +12,47 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import IO, Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Protocol, Self, TypeVar
 
-from padconv.formats.containers.source import Source
 from padconv.schemas.errors import PadconvError
-from padconv.schemas.options import VerifyOptions
-from padconv.schemas.report import Report
 
 # ONNX Runtime's telemetry is on by default: it uses the network, and leaves files in the home and temporary folders.
 _QUIET = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
-
-@dataclass(frozen=True)
-class Origin:
-    """How padconv made B from A. With it nothing is guessed, and a B that does not run is wrong."""
-
-    outputs: tuple[str, ...] = ()
-    moved: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
 
 
-@dataclass(frozen=True)
-class Job:
-    a: Source
-    b: Source
-    options: VerifyOptions
-    origin: Origin | None = None
+class Task(Protocol[Result_co]):
+    """Work for the child. It is pickled on the way there, as its messages and its result are on the way back."""
+
+    def run(self, scratch: Path, send: Callable[[Any], None]) -> Result_co: ...
 
 
 @dataclass(frozen=True)
-class Stage:
-    """What the child is about to do, and the report that stands if it never says more."""
-
-    doing: str
-    share: float
-    if_crashed: Report
-    if_late: Report
+class Done:
+    result: Any
 
 
-class Child:
-    def __init__(self, progress: Callable[[str, float], None] | None) -> None:
-        self.progress = progress
+class Crashed(Exception):
+    """The child died. The text names the signal or the exit status."""
+
+
+class TimedOut(Exception):
+    """The child was stopped at its time limit."""
+
+
+class Worker:
+    """A context manager. The child starts at once, and imports the runtimes and `preload` while the caller goes on.
+
+    When the context ends, the child has exited and holds no file.
+    """
+
+    def __init__(self, preload: Sequence[str] = ()) -> None:
+        self.preload = preload
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
 
@@ -63,14 +62,14 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         self.closed = True
-        self._stop()
+        self.stop()
 
-    def _start(self) -> None:
+    def _start(self) -> subprocess.Popen[bytes]:
         self.scratch = tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True)
         # The child finds every module where this process does, and none in the working folder that it does not.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "padconv.verification.worker", self.scratch.name],
+            [sys.executable, "-P", "-m", "padconv.runtimes.worker", self.scratch.name, *self.preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -78,46 +77,45 @@ class Child:
         )
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self.process.stdout, self.messages), daemon=True).start()
+        return self.process
 
-    def _stop(self) -> int:
+    def stop(self) -> int:
+        """End the child and wait until it is gone, so that its files can be renamed or deleted on Windows too."""
         process, self.process = self.process, None
         if process is None:
             return 0
         process.kill()
         status = process.wait()
-        with contextlib.suppress(OSError):  # it died before it read its job
+        with contextlib.suppress(OSError):  # it died before it read its task
             assert process.stdin is not None
             process.stdin.close()
         self.scratch.cleanup()
         return status
 
-    def run(self, job: Job) -> Report:
+    def call(self, task: Task[Result], timeout: float, receive: Callable[[Any], None] = lambda _: None) -> Result:
+        """The task's result. `receive` gets what it sends meanwhile. After a crash, the next call has a new child."""
         if self.closed:
-            raise PadconvError("verification was stopped")
-        if self.process is None:
-            self._start()
-        assert self.process is not None and self.process.stdin is not None
+            raise PadconvError("the runtimes were stopped")
+        process = self.process or self._start()
+        assert process.stdin is not None
         with contextlib.suppress(OSError):  # a child that is dead already is reported below
-            pickle.dump(job, self.process.stdin)
-            self.process.stdin.flush()
-        blank = Report(job.a.label, job.b.label)
-        stage, deadline = Stage("starting", 0, blank, blank), time.monotonic() + job.options.timeout
+            pickle.dump(task, process.stdin)
+            process.stdin.flush()
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 message = self.messages.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
-                self._stop()
-                cause = f"the time limit of {job.options.timeout:g} s passed while {stage.doing}; raise --timeout"
-                return _cut_short(stage.if_late, cause)
+                self.stop()
+                raise TimedOut from None
             if message is None:
-                return _cut_short(stage.if_crashed, f"the runtime crashed ({_cause(self._stop())}) while {stage.doing}")
+                raise Crashed(_cause(self.stop()))
             if isinstance(message, PadconvError):
                 raise message
-            if isinstance(message, Report):
-                return message
-            stage = message
-            if self.progress:
-                self.progress("verifying", stage.share)
+            if isinstance(message, Done):
+                result: Result = message.result
+                return result
+            receive(message)
 
 
 def _relay(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
@@ -128,13 +126,13 @@ def _relay(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
 
 
 def _cause(status: int) -> str:
-    return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"exit status {status}"
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.strsignal(-status) or f"signal {-status}"
 
 
-def _cut_short(report: Report, cause: str) -> Report:
-    """A verdict that was reached already stands, and gains a warning."""
-    if report.summary:
-        report.warnings.append(cause)
-    else:
-        report.summary = cause
-    return report
+def __getattr__(name: str) -> Any:
+    """Child, Job and Origin live in padconv.verification.job; this serves callers that have yet to move."""
+    if name not in ("Child", "Job", "Origin"):
+        raise AttributeError(name)
+    return getattr(__import__("padconv.verification.job", fromlist=[name]), name)

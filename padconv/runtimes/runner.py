@@ -1,147 +1,210 @@
-"""The runtimes, behind one interface. Each takes inputs and gives outputs in the file's order."""
+"""Run a model, or a changed copy of it, on its format's runtime."""
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-from collections.abc import Iterator, Sequence
-from functools import partial
+import copy
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from padconv.schemas.errors import InvalidInputError, one_line
-from padconv.schemas.graph import Array
-
-# "plain" is LiteRT without XNNPACK, or ONNX Runtime without its optimiser; "reference" is onnx.reference.
-Kernels: TypeAlias = Literal["default", "plain", "reference"]
-
-
-class RunError(Exception):
-    """A runtime refuses these inputs."""
-
-
-class LoadError(RunError):
-    """A runtime refuses the model, whatever its inputs."""
-
-
-class Session(Protocol):
-    def run(self, feeds: Sequence[Array]) -> list[Array]: ...
+from padconv.formats import op_roles
+from padconv.formats.staging import write_model
+from padconv.runtimes.facts import ModelFacts
+from padconv.runtimes.litert import LiteSession
+from padconv.runtimes.onnx_reference import ReferenceSession
+from padconv.runtimes.onnx_runtime import OnnxSession
+from padconv.runtimes.session import Kernels, Session, Values
+from padconv.runtimes.session import LoadError as LoadError
+from padconv.runtimes.session import RunError as RunError
+from padconv.schemas.errors import PadconvError
+from padconv.schemas.graph import Graph, Tensor
+from padconv.schemas.model import Metadata, Model
 
 
-def preload() -> None:
-    """A runtime that is missing is reported when a model needs it."""
-    for module in (
-        "onnxruntime",
-        "ai_edge_litert.interpreter",
-        "padconv.formats.onnx.read",
-        "padconv.formats.tflite.read",
-    ):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(module)
+@dataclass(frozen=True)
+class _Way:
+    """One way of running a model. A copy that padconv writes lacks the irregularities that some files have."""
+
+    kernels: Kernels
+    as_copy: bool = False
+    note: str = ""
 
 
-@contextlib.contextmanager
-def _refusing(kind: type[RunError]) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidInputError, RunError):
-        raise
-    except Exception as error:  # the runtimes' errors share no narrower base
-        raise kind(one_line(error, 240) or type(error).__name__) from error
+_TFLITE_WAYS = (
+    _Way("default"),
+    _Way("plain", note="runs without XNNPACK, which refuses it"),
+    _Way("default", as_copy=True, note="runs as a tidied copy, since LiteRT refuses the file"),
+)
+_ONNX_WAYS = (
+    _Way("plain"),
+    _Way("plain", as_copy=True, note="runs as a tidied copy, since its runtime refuses the file"),
+    _Way("reference", as_copy=True, note="runs on onnx.reference, since ONNX Runtime cannot run it"),
+)
 
 
-def _interpreter_types(runtime: str) -> tuple[Any, Any]:
-    if runtime == "litert":
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+class Runner:
+    """`scratch` is a folder for copies of the model. `announce` is called before a runtime is entered."""
 
-        return Interpreter, OpResolverType
-    try:
-        import tensorflow as tf
-    except ImportError as error:
-        raise InvalidInputError("tensorflow is not installed; run: pip install tensorflow") from error
-    return tf.lite.Interpreter, tf.lite.experimental.OpResolverType
+    def __init__(
+        self,
+        facts: ModelFacts,
+        scratch: Path,
+        tflite_runtime: str = "litert",
+        announce: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.facts, self.scratch, self.tflite_runtime, self.announce = facts, scratch, tflite_runtime, announce
+        self._ways = list(_TFLITE_WAYS if facts.lite else _ONNX_WAYS)  # the first is in use
+        self._sessions: dict[object, Session] = {}
+        self._windows_resolved_for: object = None
 
+    @property
+    def fallback(self) -> str:
+        """What to tell the user if the model does not run in the usual way."""
+        return self._ways[0].note
 
-class LiteSession:
-    def __init__(self, path: Path, kernels: Kernels, runtime: str) -> None:
-        with _refusing(LoadError):
-            interpreter, resolvers = _interpreter_types(runtime)
-            resolver = resolvers.AUTO if kernels == "default" else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            self.open = partial(interpreter, str(path), num_threads=1, experimental_op_resolver_type=resolver)
-            self.lite = self.unused = self.open()
-            self.inputs = self.lite.get_input_details()
-            self.outputs = [port["index"] for port in self.lite.get_output_details()]
-        self.shapes: list[tuple[int, ...]] | None = None
+    def fall_back(self) -> bool:
+        """Move on to the next way of running the model, if there is one."""
+        if len(self._ways) == 1:
+            return False
+        del self._ways[0]
+        if not self.facts.lite:
+            _lower_opset(self.facts.model)
+        self._sessions.clear()
+        return True
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        with _refusing(RunError):
-            shapes = [feed.shape for feed in feeds]
-            if shapes != self.shapes:
-                self._resize(shapes)
-            self.shapes = None  # until it has run
-            self.lite.reset_all_variables()
-            for port, feed in zip(self.inputs, feeds, strict=True):
-                self.lite.set_tensor(port["index"], feed)
-            self.lite.invoke()
-            self.shapes = shapes
-            return [self._read(place, index) for place, index in enumerate(self.outputs)]
+    def write(self, graph: Graph, path: Path | None = None, metadata: Metadata | None = None) -> Path:
+        """A file of the model's format that holds `graph`."""
+        model = self.facts.model
+        graph = replace(graph, nodes=graph.needed(graph.outputs))
+        path = path or Path(tempfile.mkdtemp(dir=self.scratch), f"copy.{model.format}")
+        write_model(Model(model.format, _dense(graph), metadata or Metadata(), model.opsets), path)
+        return path
 
-    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
-        """Each size gets an interpreter of its own, as one that has failed or was resized may keep stale sizes."""
-        self.lite, self.unused, self.shapes = self.unused or self.open(), None, None
-        for port, shape in zip(self.inputs, shapes):
-            if tuple(port["shape"]) != shape:
-                self.lite.resize_tensor_input(port["index"], np.array(shape, np.int32))
-        self.lite.allocate_tensors()
+    def load(self) -> None:
+        self.announce()
+        self._session("main", self._main_graph(), self._ways[0].kernels)
 
-    def _read(self, place: int, index: int) -> Array:
+    def run(self, samples: Sequence[Values]) -> list[Values]:
+        """The outputs for each sample. A model with state starts afresh, and takes them as consecutive steps."""
+        return self._run("main", self._main_graph(), self._ways[0].kernels, samples)
+
+    def run_alternate_kernels(self, samples: Sequence[Values]) -> list[Values]:
+        """With the runtime's other kernels; or as the file is, if `run` takes a more exact form of it.
+
+        Not after a fallback: such a model has only one way of running.
+        """
+        facts = self.facts
+        graph = facts.graph if facts.changes else None
+        kernels: Kernels = "plain" if facts.lite else "default"
+        if facts.lite and facts.rewrites and facts.changes == facts.rewrites:
+            graph, kernels = None, "default"
+        self._sessions.pop("main", None)  # a large model is in memory once at a time
         try:
-            return np.asarray(self.lite.get_tensor(index))
-        except ValueError:
-            port = self.lite.get_output_details()[place]
-            if 0 not in port["shape"]:
-                raise
-            return np.zeros(port["shape"], port["dtype"])
+            return self._run("alternate", graph, kernels, samples)
+        finally:
+            self._sessions.pop("alternate", None)
+
+    def run_graph(self, graph: Graph, samples: Sequence[Values]) -> list[Values]:
+        """Run a changed copy of the graph. Only the latest copy stays loaded."""
+        self._sessions = {key: session for key, session in self._sessions.items() if key is graph}
+        return self._run(graph, graph, self._ways[0].kernels, samples)
+
+    def _main_graph(self) -> Graph | None:
+        """None stands for the untouched file."""
+        return self.facts.graph if self.facts.changes or self._ways[0].as_copy else None
+
+    def _session(self, key: object, graph: Graph | None, kernels: Kernels) -> Session:
+        if key not in self._sessions:
+            self._sessions[key] = self._open(graph, kernels)
+        return self._sessions[key]
+
+    def _open(self, graph: Graph | None, kernels: Kernels) -> Session:
+        try:
+            path = self.facts.source.path if graph is None else self.write(graph)
+        except PadconvError as error:
+            raise LoadError(str(error)) from error
+        if self.facts.lite:
+            return LiteSession(path, kernels, self.tflite_runtime)
+        return ReferenceSession(path) if kernels == "reference" else OnnxSession(path, kernels)
+
+    def _run(self, key: object, graph: Graph | None, kernels: Kernels, samples: Sequence[Values]) -> list[Values]:
+        self.announce()
+        facts, results = self.facts, []
+        if facts.keeps_state:
+            self._sessions.pop(key, None)
+        interface = graph or facts.graph
+        state = {tensor: np.array(initial) for tensor, (_, initial) in facts.states.items()}
+        for sample in samples:
+            feeds = sample | state
+            self._resolve_windows(feeds)
+            arrays = [np.asarray(feeds[tensor], order="C") for tensor in interface.inputs]
+            result = dict(zip(interface.outputs, self._session(key, graph, kernels).run(arrays), strict=True))
+            state = {tensor: result[output] for tensor, (output, _) in facts.states.items()}
+            _clear_unused_rows(result)
+            results.append(result)
+        return results
+
+    def _resolve_windows(self, feeds: Values) -> None:
+        """Give the windows that ONNX Runtime misreads their pads for these inputs' sizes."""
+        graph = self.facts.graph
+        if not self.facts.windows:
+            return
+        shapes = [feeds[tensor].shape for tensor in graph.inputs]
+        if shapes == self._windows_resolved_for:
+            return
+        from padconv.formats.onnx.shapes import inferred_shapes
+
+        sized = {tensor: replace(tensor, shape=shape, ranked=True) for tensor, shape in zip(graph.inputs, shapes)}
+        forget_declared_shapes(graph.outputs)  # they may be those of the runtime's own reading
+        known = inferred_shapes(self.write(rewired(graph, sized, list(sized.values()), graph.outputs)))
+        for window in self.facts.windows:
+            window.make_explicit(known)
+        self._windows_resolved_for = shapes
+        self._sessions.clear()
 
 
-class OnnxSession:
-    def __init__(self, path: Path, kernels: Kernels) -> None:
-        with _refusing(LoadError):
-            import onnxruntime as ort
-
-            options = ort.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = 1, 4
-            options.enable_cpu_mem_arena = False  # or each session keeps its largest run's memory
-            if kernels == "plain":
-                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            self.session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-            self.names = [port.name for port in self.session.get_inputs()]
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        with _refusing(RunError):
-            return list(self.session.run(None, dict(zip(self.names, feeds, strict=True))))
+def rewired(graph: Graph, instead: Mapping[Tensor, Tensor], inputs: list[Tensor], outputs: Sequence[Tensor]) -> Graph:
+    """A copy of the graph with these inputs and outputs, whose nodes read some tensors instead of others."""
+    nodes = []
+    for node in graph.nodes:
+        twin = copy.copy(node)
+        twin.inputs = [instead.get(tensor, tensor) for tensor in node.inputs]
+        nodes.append(twin)
+    return Graph(inputs, nodes, list(outputs), graph.name)
 
 
-class ReferenceSession:
-    def __init__(self, path: Path) -> None:
-        with _refusing(LoadError):
-            import onnx
-            from onnx.reference import ReferenceEvaluator
-
-            model = onnx.load(path, format="protobuf")
-            self.evaluator = ReferenceEvaluator(model)
-            constants = {tensor.name for tensor in model.graph.initializer}
-            self.names = [port.name for port in model.graph.input if port.name not in constants]
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        with _refusing(RunError):
-            return [np.asarray(x) for x in self.evaluator.run(None, dict(zip(self.names, feeds, strict=True)))]
+def forget_declared_shapes(tensors: Sequence[Tensor]) -> None:
+    """ONNX Runtime refuses an output whose declared shape is stale, and needs none."""
+    for tensor in tensors:
+        if tensor.producer is not None:
+            tensor.ranked = False
 
 
-def check_onnx(path: Path) -> None:
-    import onnx
+def _lower_opset(model: Model) -> None:
+    """ONNX Runtime refuses an opset that is newer than itself, even if no operator has changed since."""
+    from padconv.formats.onnx.shapes import unchanged_between
+    from padconv.formats.onnx.write import NEWEST_OPSET
 
-    with _refusing(LoadError):
-        onnx.checker.check_model(path, full_check=True)
+    operators = {node.op for node in model.graph.walk()}
+    if model.opset > NEWEST_OPSET and unchanged_between(operators, NEWEST_OPSET, model.opset):
+        model.opsets[""] = NEWEST_OPSET
+
+
+def _dense(graph: Graph) -> Graph:
+    """The reader has unpacked sparse weights, so DENSIFY has nothing left to do."""
+    dense = {node.output: node.inputs[0] for node in graph.nodes if node.op == "DENSIFY"}
+    if not dense:
+        return graph
+    kept = replace(graph, nodes=[node for node in graph.nodes if node.op != "DENSIFY"])
+    return rewired(kept, dense, graph.inputs, graph.outputs)
+
+
+def _clear_unused_rows(values: Values) -> None:
+    """TFLite's detection operator leaves whatever was in memory after its last detection."""
+    for tensor, value in values.items():
+        node = tensor.producer
+        if node is not None and node.op == op_roles.DETECTION and value.ndim > 1 and node.outputs[-1] in values:
+            value[:, int(values[node.outputs[-1]].max()) :] = 0

@@ -8,37 +8,45 @@ from dataclasses import replace
 import numpy as np
 
 from padconv.formats import op_roles
+from padconv.runtimes.runner import Runner, forget_declared_shapes, rewired
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import ABSENT, Array, Graph, Node, SymbolicDim, Tensor
-from padconv.verification.side import Side, Values, reading
 
 
 class Tracer:
-    def __init__(self, side: Side) -> None:
-        self.side, self.graph = side, side.graph
-        self.order = {node: index for index, node in enumerate(side.graph.nodes)}
-        self.users = side.graph.users()
-        self.tensors = self._comparable()
-        self.copy: tuple[frozenset[Tensor], dict[Tensor, Tensor], Graph] | None = None
+    """Reads `tensors`, or by default those that are worth comparing with another model's."""
+
+    def __init__(self, runner: Runner, tensors: Sequence[Tensor] | None = None) -> None:
+        self.runner, self.facts, self.graph = runner, runner.facts, runner.facts.graph
+        self.order = {node: index for index, node in enumerate(self.graph.nodes)}
+        self.users = self.graph.users()
+        self.tensors = self._comparable() if tensors is None else list(tensors)
+        self._ports: dict[Tensor, Tensor] = {}
+        self._copy: Graph | None = None
 
     def _comparable(self) -> list[Tensor]:
-        """The inner tensors worth comparing. A clip counts as part of the operator before it, as in TFLite.
+        nodes = self.graph.needed(self.graph.outputs)
+        return [tensor for node in nodes for tensor in node.outputs if self._is_comparable(tensor, node)]
+
+    def _is_comparable(self, tensor: Tensor, producer: Node) -> bool:
+        """A clip counts as part of the operator before it, as in TFLite.
 
         In ONNX, a quantised tensor stands for the floats on either side of it.
         """
-        found, unsized = [], set[Tensor]()
-        for node in self.graph.needed(self.graph.outputs):
-            if node.op in op_roles.SELECTORS or not unsized.isdisjoint(node.reads()):
-                unsized.update(t for t in node.outputs if t is not ABSENT)
-                continue
-            for tensor in node.outputs:
-                readers = [reader.op for reader in self.users.get(tensor, ())]
-                shadow = node.op in op_roles.DEQUANTIZERS or (bool(readers) and set(readers) <= op_roles.QUANTIZERS)
-                unclipped = set(readers) <= op_roles.CLIPS and node.op not in op_roles.PADS
-                if tensor in self.side.varying and tensor is not ABSENT and not unclipped:
-                    numeric = not self.side.lite or tensor.dtype.kind == "f"
-                    if numeric and (self.side.lite or not shadow or tensor in self.side.quants):
-                        found.append(tensor)
-        return found
+        readers = {reader.op for reader in self.users.get(tensor, ())}
+        awaits_clip = readers <= op_roles.CLIPS and producer.op not in op_roles.PADS
+        if tensor is ABSENT or tensor not in self.facts.varying or self.facts.is_sized_by_values(tensor):
+            return False
+        if awaits_clip:
+            return False
+        if self.facts.lite:
+            return tensor.dtype.kind == "f"
+        beside_quantized = producer.op in op_roles.DEQUANTIZERS or (bool(readers) and readers <= op_roles.QUANTIZERS)
+        return not beside_quantized or tensor in self.facts.quants
+
+    def position(self, tensor: Tensor) -> int:
+        """Where in the graph's order a tensor is computed. Inputs come first."""
+        return -1 if tensor.producer is None else self.order.get(tensor.producer, -1)
 
     def deciding_sizes(self) -> set[Tensor]:
         """The tensors on whose values the size of a later one depends."""
@@ -48,50 +56,56 @@ class Tracer:
                 found.update(node.reads())
             if node.op in op_roles.SIZED_BY:
                 found.update(node.inputs[op_roles.SIZED_BY[node.op] :])
-        return found & self.side.varying
+        return found & self.facts.varying
 
     def holds_values(self, tensor: Tensor, value: object) -> bool:
         """Sizes, indices and flags are never replaced: they follow exactly from what is."""
-        return (
-            isinstance(value, np.ndarray) and value.size > 0 and (value.dtype.kind == "f" or tensor in self.side.quants)
-        )
+        if not isinstance(value, np.ndarray) or not value.size:
+            return False
+        return value.dtype.kind == "f" or tensor in self.facts.quants
 
     def run(self, samples: Sequence[Values], forced: Sequence[Values] = ()) -> list[Values]:
-        """Every comparable tensor and output. Whatever reads a tensor in `forced` gets the value from there."""
-        first = forced[0] if forced else {}
-        if self.copy is None or self.copy[0] != first.keys():
-            ports = {tensor: self.port(tensor, value) for tensor, value in first.items()}
-            outputs = list(dict.fromkeys(self.graph.outputs + self.tensors))
-            for tensor in outputs if not self.side.lite else ():
-                tensor.ranked &= tensor.producer is None  # what a file declares of its inner shapes is often stale
-            self.copy = (
-                frozenset(first),
-                ports,
-                reading(self.graph, ports, [*self.graph.inputs, *ports.values()], outputs),
-            )
-        _, ports, graph = self.copy
+        """The inputs, `tensors` and outputs. Whatever reads a tensor in `forced` gets the value from there.
+
+        `forced` has an entry for each sample, all with the same tensors.
+        """
+        forced = forced or [{} for _ in samples]
+        graph = self._traced_copy(forced[0])
         feeds = [
-            s | {ports[t]: value for t, value in f.items()} for s, f in zip(samples, forced or [{}] * len(samples))
+            sample | {self._ports[tensor]: value for tensor, value in given.items()}
+            for sample, given in zip(samples, forced)
         ]
-        return [sample | found for sample, found in zip(samples, self.side.run_graph(graph, feeds))]
+        return [sample | result for sample, result in zip(samples, self.runner.run_graph(graph, feeds))]
+
+    def _traced_copy(self, forced: Values) -> Graph:
+        if self._copy is None or self._ports.keys() != forced.keys():
+            self._ports = {tensor: self.port(tensor, value) for tensor, value in forced.items()}
+            outputs = list(dict.fromkeys(self.graph.outputs + self.tensors))
+            if not self.facts.lite:
+                forget_declared_shapes(outputs)
+            self._copy = rewired(self.graph, self._ports, [*self.graph.inputs, *self._ports.values()], outputs)
+        return self._copy
 
     def port(self, tensor: Tensor, value: Array) -> Tensor:
         """An input that can take a tensor's place."""
         port = replace(tensor.like(), name=f"{tensor.name}/given", ranked=True)
-        if not self.side.lite:
-            port.dtype, port.shape = value.dtype, tuple(SymbolicDim() for _ in value.shape)
+        if not self.facts.lite:
+            port.dtype = value.dtype
+            port.shape = tuple(SymbolicDim() for _ in value.shape)
         return port
 
     def segment(self, tensor: Tensor, known: Collection[Tensor]) -> tuple[list[Node], list[Tensor]]:
         """The nodes that compute a tensor from the nearest `known` ones and inputs, and which those are."""
-        nodes, start, pending, seen = set[Node](), [], [tensor], {tensor}
+        nodes: set[Node] = set()
+        start: list[Tensor] = []
+        pending, seen = [tensor], {tensor}
         for current in pending:
             node = current.producer
             if node is None or node not in self.order or (current is not tensor and current in known):
                 start.append(current)
                 continue
             nodes.add(node)
-            new = [t for t in dict.fromkeys(node.reads()) if t in self.side.varying and t not in seen]
+            new = [t for t in dict.fromkeys(node.reads()) if t in self.facts.varying and t not in seen]
             seen.update(new)
             pending += new
         return sorted(nodes, key=self.order.__getitem__), start

@@ -8,17 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from padconv.reports.text import amount
 from padconv.schemas.graph import Array, Tensor
-
-_OUTLIER = 1000  # a value this many times the typical one, such as a mask's -1e9, loosens nothing but itself
-_NUDGE = 2**-21  # a few units in float32's last place
 
 
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float = 0
     atol: float = 0
-    guarded: bool = True  # against outliers
+    outlier: float = math.inf  # a value this many times the typical one loosens no limit but its own
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,9 @@ class Gap:
     @property
     def passed(self) -> bool:
         return self.excess <= 1
+
+    def describe(self, step: float | None) -> str:
+        return self.problem or f"off by {amount(self.error, step)} where {amount(self.allowed, step)} is allowed"
 
 
 def _floats(x: Array) -> Array:
@@ -70,10 +71,10 @@ def _sizes(x: Array) -> Array:
 def _allowance(sizes: Array, tolerance: Tolerance) -> Array:
     """What each element may differ by; one number if it is the same for all."""
     scale = largest = float(sizes.max(initial=0)) if tolerance.rtol else 0
-    if tolerance.guarded and largest > 1:
+    if math.isfinite(tolerance.outlier) and largest > 1:
         some = sizes.flat[:: max(sizes.size // 1024, 1) | 1]
         some = np.sort(some[some > 0])
-        scale = min(largest, max(_OUTLIER * float(some[len(some) // 2]), 1)) if some.size else largest
+        scale = min(largest, max(tolerance.outlier * float(some[len(some) // 2]), 1)) if some.size else largest
     return np.asarray(tolerance.atol + tolerance.rtol * (scale if scale == largest else np.maximum(sizes, scale)))
 
 
@@ -96,15 +97,15 @@ def gap(want: Array, got: Array, tolerance: Tolerance) -> Gap:
     found, allowance = errors(want, got), _allowance(sizes, tolerance)
     worst = int((_ratio(found, allowance) if allowance.ndim else found).argmax())
     error, allowed = float(found.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
-    problem = f"A has {want.flat[worst]:.6g} where B has {got.flat[worst]:.6g}" if math.isinf(error) else ""
+    problem = f"{got.flat[worst]:.6g} stands where {want.flat[worst]:.6g} should" if math.isinf(error) else ""
     return Gap(error, error / allowed if allowed else math.inf if error else 0, allowed, largest, problem)
 
 
-def nudged(samples: Sequence[dict[Tensor, Array]]) -> list[dict[Tensor, Array]]:
+def nudged(samples: Sequence[dict[Tensor, Array]], ulps: float) -> list[dict[Tensor, Array]]:
     """The same values, with each float moved by no more than rounding moves it."""
     rng = np.random.default_rng(0)
 
     def moved(x: Array) -> Array:
-        return np.asarray(x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape)), x.dtype) if x.dtype.kind == "f" else x
+        return np.asarray(x * (1 + ulps * 2**-23 * rng.uniform(-1, 1, x.shape)), x.dtype) if x.dtype.kind == "f" else x
 
     return [{tensor: moved(x) for tensor, x in sample.items()} for sample in samples]

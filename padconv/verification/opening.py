@@ -6,38 +6,67 @@ from collections.abc import Callable
 from pathlib import Path
 
 from padconv.formats.containers.source import naming
-from padconv.runtimes.process import Job
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.interface import pin
-from padconv.verification.matching.interface import check_mapping
+from padconv.schemas.interface import pin, pin_dims
+from padconv.schemas.model import Model
+from padconv.schemas.names import file_names
+from padconv.verification.job import Job
+from padconv.verification.matching.interface import check_names
 from padconv.verification.matching.links import Pair
-from padconv.verification.side import Side
+from padconv.verification.models import ComparedModel
 
 
-def open_pair(job: Job, scratch: Path, announce: Callable[[Side], None]) -> Pair:
+def open_pair(job: Job, scratch: Path, announce: Callable[[ComparedModel], None] = lambda _: None) -> Pair:
     options = job.options
-    a = Side("A", job.a, options, scratch, announce, job.origin.outputs if job.origin else ())
-    b = Side("B", job.b, options, scratch, announce)
-    pair = Pair(a, b, strict=job.origin is not None)
-    if options.signature and not any(side.signature.key == options.signature for side in (a, b)):
-        side = a if a.lite else b
-        with naming(side.source.label):
-            side.model.choose(options.signature)  # raises, with the keys that there are
+    contents = job.a.read(), job.b.read()
+    signature = options.signature or _implied_signature(*contents) or _implied_signature(*reversed(contents))
+    a_name, b_name = file_names(job.a.label, job.b.label)
+    a = ComparedModel(a_name, job.a, contents[0], signature, job.origin.outputs if job.origin else ())
+    b = ComparedModel(b_name, job.b, contents[1], signature)
+    for model in (a, b):
+        model.attach_runner(scratch, options.tflite_runtime, announce)
+        model.options = options
+    pair = Pair(a, b, options, job.policy, job.origin)
+    _check_signature(pair)
     for name, shape in options.input_shapes.items():
         if owner := _owner(pair, name):
             with naming(owner.source.label):
                 pin(owner.graph, {name: shape}, owner.signature.inputs)
-    check_mapping(pair, options.mapping)
-    for side in (a, b):
-        for port in side.inputs:
+    _pin_named_dims(pair)
+    check_names(pair)
+    for model in (a, b):
+        for port in model.inputs:
             if port.stored.kind not in "biuf":
-                raise UnsupportedError(f"no samples can be made for input '{port.name}' of {side} ({port.stored})")
+                raise UnsupportedError(f"no samples can be made for input '{port.name}' of {model} ({port.stored})")
     return pair
 
 
-def _owner(pair: Pair, name: str) -> Side | None:
+def _implied_signature(several: Model, other: Model) -> str | None:
+    """Which of a model's signatures the other model was converted from, if that one says so."""
+    keys = [signature.key for signature, _ in several.signatures]
+    recorded = other.metadata.signature
+    if len(keys) > 1 and len(other.signatures) <= 1 and recorded is not None and recorded.key in keys:
+        return recorded.key
+    return None
+
+
+def _check_signature(pair: Pair) -> None:
+    key = pair.options.signature
+    if key and key not in (pair.a.signature.key, pair.b.signature.key):
+        model = pair.a if pair.a.lite else pair.b
+        with naming(model.source.label):
+            model.model.choose(key)  # raises, with the keys that there are
+
+
+def _owner(pair: Pair, name: str) -> ComparedModel | None:
     """Which model a shape is for. A conversion has checked its names, so one that A lacks went with `--outputs`."""
-    for side in (pair.a,) if pair.strict else (pair.a, pair.b):
-        if name in side.signature.inputs or any(port.name == name for port in side.graph.inputs):
-            return side
-    return None if pair.strict and name else pair.a
+    for model in (pair.a,) if pair.origin else (pair.a, pair.b):
+        if name in model.signature.inputs or any(port.name == name for port in model.graph.inputs):
+            return model
+    return None if pair.origin and name else pair.a
+
+
+def _pin_named_dims(pair: Pair) -> None:
+    """A conversion has checked these names too, and B has the sizes already: they reach A's samples from there."""
+    if pair.origin is None:
+        pin_dims([pair.a.graph, pair.b.graph], pair.options.dims)

@@ -48,7 +48,7 @@ def test_other_names_are_matched_by_value_and_said_so(tmp_path, source):
     ]
     assert verdict(source, other, mapping={"x": "p"}).warnings == []
     assert verdict(source, other, mapping={"x": "q"}).verdict == "mismatch"
-    with pytest.raises(InvalidInputError, match="B has no input or output 'z'; it has 'q', 'p', 'n', 'm'"):
+    with pytest.raises(InvalidInputError, match="onnx has no input or output 'z'; it has 'q', 'p', 'n', 'm'"):
         verdict(source, other, mapping={"x": "z"})
 
 
@@ -136,6 +136,9 @@ def test_a_file_that_is_right_only_unoptimised_gets_a_warning(tmp_path, monkeypa
 
     source = convert(converted := convert(network(tmp_path / "a.onnx")))
     assert verdict(converted, source).warnings == []
-    monkeypatch.setattr("padconv.verification.side.OnnxSession", Optimised)
+    monkeypatch.setattr("padconv.runtimes.runner.OnnxSession", Optimised)
     report = verdict(converted, source)
-    assert report.ok and "optimiser, which is on by default, moves output 'scores' of B by 1;" in report.warnings[0]
+    assert (
+        report.ok
+        and "optimiser, which is on by default, moves output 'scores' of a.onnx.tflite.onnx by 1;" in report.warnings[0]
+    )

@@ -20,7 +20,9 @@ from padconv.verification.diagnosis import border
 def test_the_border_and_both_modes_are_told(tmp_path):
     report = verdict(padded(tmp_path / "a.onnx"), convert(padded(tmp_path / "b.onnx", "edge")))
     assert report.fault.border == {"top": 2, "left": 1}
-    assert report.summary.endswith("inside equal; top 2 rows and left column differ; A pads reflect, B pads edge")
+    assert report.summary.endswith(
+        "inside equal; top 2 rows and left column differ; a.onnx pads reflect, b.onnx.tflite pads edge"
+    )
 
 
 def test_a_fault_deep_in_a_model_without_common_names(tmp_path):
@@ -39,7 +41,7 @@ def test_a_fault_deep_in_a_model_without_common_names(tmp_path):
     onnx.save(model, tmp_path / "b.onnx")
     fault = verdict(network(tmp_path / "a.onnx"), convert(tmp_path / "b.onnx")).fault
     assert (fault.a.name, fault.b.type) == ("zeroed", "MAX_POOL_2D")
-    assert fault.description.endswith("A pads constant 0, B pads cells that never win")
+    assert fault.description.endswith("a.onnx pads constant 0, b.onnx.tflite pads cells that never win")
     assert fault.border and set(fault.border.values()) == {1}
 
 
@@ -77,7 +79,7 @@ def test_a_zero_point_that_is_one_off_in_one_pad_fails(tmp_path, explicit):
     assert verdict(source, convert(padded_conv(tmp_path / "right.tflite", -7))).ok
     report = verdict(source, convert(padded_conv(tmp_path / "wrong.tflite", -6)))
     assert report.outputs[0].error <= 1.01 * report.outputs[0].step
-    assert report.fault.b.type == "Pad" and "A pads constant 0, B pads constant 0.05" in report.summary
+    assert report.fault.b.type == "Pad" and "pads constant 0, wrong.tflite.onnx pads constant 0.05" in report.summary
 
 
 def test_a_quantised_model_is_judged_operator_by_operator(tmp_path):
@@ -109,5 +111,5 @@ def test_the_repro_is_the_bad_operator_alone(tmp_path, integer):
     assert (record["format_version"], record["report"]["fault"]["a"]["type"]) == (1, "Pad")
     assert [op for op in operators(folder / record["a"]) if "QuantizeLinear" not in op.replace("Deq", "Q")] == ["Pad"]
     again = padconv_command("verify", folder / record["a"], folder / record["b"], "--inputs", folder / record["inputs"])
-    assert again.code == 1 and "A pads reflect, B pads edge" in again.out
+    assert again.code == 1 and "a.onnx pads reflect, b.tflite pads edge" in again.out
     assert verdict(a, convert(b), inputs=folder / record["model_inputs"]).verdict == "mismatch"

@@ -10,7 +10,7 @@ from support.nets import network, padded, verdict
 from support.running import convert, data, read
 
 from padconv.formats.tflite import schema as tflite_schema
-from padconv.runtimes.runner import RunError
+from padconv.runtimes.session import RunError
 from padconv.schemas.graph import Graph, Node
 from padconv.verification.matching.pairing import Pairing
 
@@ -38,7 +38,7 @@ def test_a_wrong_mode_or_side_fails_in_either_order(tmp_path, wrong, swap):
 
 def test_a_slightly_wrong_fill_fails(tmp_path):
     a, b = (padded(tmp_path / f"{fill}.onnx", "constant", fill=fill) for fill in (0, 0.01))
-    assert "A pads constant 0, B pads constant 0.01" in verdict(a, convert(b)).summary
+    assert "0.onnx pads constant 0, 0.01.onnx.tflite pads constant 0.01" in verdict(a, convert(b)).summary
 
 
 def test_a_huge_fill_does_not_hide_the_other_values(tmp_path):

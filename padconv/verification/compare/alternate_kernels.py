@@ -1,66 +1,69 @@
-"""Run each model with its runtime's other kernels too: users do, and it shows how far a runtime is from itself."""
+"""Run each model with its runtime's other kernels too: users do, and it shows how far a runtime is from itself.
+
+What they give never excuses a difference.
+"""
 
 from __future__ import annotations
 
 import math
 
-from padconv.reports.text import amount, counted
-from padconv.runtimes.runner import RunError
+from padconv.reports.text import amount
+from padconv.runtimes.session import RunError
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.report import Report
-from padconv.verification.compare.outputs import OutputComparison, all_pass
+from padconv.verification.compare.outputs import OutputComparison
+from padconv.verification.evidence import Evidence
 from padconv.verification.matching.links import Link
-from padconv.verification.side import Side
-
-_OPTIMISER_STEPS = 4
-_OPTIMISER_FACTOR = 10
+from padconv.verification.models import ComparedModel
 
 
-def try_alternate_kernels(ends: OutputComparison, report: Report, agree: bool, low_precision: bool) -> str | None:
-    """Adds notes and warnings. Returns a summary if a mismatch turns out to be a kernel's and not a model's."""
-    pair, ours, theirs = ends.pair, [trial.a for trial in ends.trials], [trial.b for trial in ends.trials]
-    for side in (pair.a, pair.b):
-        if side.fell_back or not _is_telling(ends, side, agree, low_precision):
+def try_alternate_kernels(outputs: OutputComparison, evidence: Evidence) -> list[str]:
+    """Adds to the evidence, and returns notes."""
+    notes = []
+    for model in (outputs.pair.a, outputs.pair.b):
+        if model.runner.fallback or not _is_telling(outputs, model):
             continue
         try:
-            others = ends.run_alternate_kernels(side)
+            others = model.runner.run_alternate_kernels(outputs.feeds(model))
         except RunError as error:
-            if not side.lite:
-                report.warnings.append(f"{side} runs only with ONNX Runtime's optimiser off: {error}")
-            elif not side.exact:
-                raise InvalidInputError(f"{side.source.label}: LiteRT does not run the model: {error}") from error
+            if not model.lite:
+                evidence.warnings.append(f"{model} runs only with ONNX Runtime's optimiser off: {error}")
+            elif model.rewrites:
+                raise InvalidInputError(f"{model.source.label}: LiteRT does not run the model: {error}") from error
             continue
-        drift = ends.drift(side, others)
-        if side is pair.a:
-            ends.spread = drift
-        if not side.lite:
-            _check_optimiser(ends, report, side, drift)
-        elif not side.exact:
-            report.notes.append(f"as it is, {side} is up to {max(drift.values()):.2g} from that form")
-        elif not agree and not low_precision and ends.differ_only_at_nan():
-            gaps = ends.between(others, theirs) if side is pair.a else ends.between(ours, others)
-            if all_pass(gaps):
-                report.warnings.append(f"XNNPACK treats NaN or infinity in {side} otherwise than LiteRT's own kernels")
-                return f"the outputs agree on {counted(len(ours), 'sample')} with LiteRT's own kernels"
-    return None
+        drift = outputs.drift(model, others)
+        if model is outputs.pair.a:
+            outputs.spread = drift
+        if not model.lite:
+            evidence.warnings += _optimiser_warnings(outputs, model, drift)[:1]
+        elif model.rewrites:
+            notes.append(f"as it is, {model} is up to {max(drift.values()):.2g} from that form")
+    return notes
 
 
-def _is_telling(ends: OutputComparison, side: Side, agree: bool, low_precision: bool) -> bool:
-    if not side.exact or not agree:
+def _is_telling(outputs: OutputComparison, model: ComparedModel) -> bool:
+    pair = outputs.pair
+    if model.rewrites:
         return True
-    if side is ends.pair.a and low_precision:  # for its own spread
+    if model is pair.a and (pair.low_precision or not outputs.agree):  # for its own spread
         return True
-    return not side.lite and (side is ends.pair.b or not ends.pair.strict)  # the source of a conversion is not judged
+    is_source = model is pair.a and pair.origin is not None  # which is not judged
+    return not model.lite and not is_source
 
 
-def _check_optimiser(ends: OutputComparison, report: Report, side: Side, drift: dict[Link, float]) -> None:
+def _optimiser_warnings(outputs: OutputComparison, model: ComparedModel, drift: dict[Link, float]) -> list[str]:
+    pair, found = outputs.pair, []
     for link, moved in drift.items():
-        gaps, step = ends.gaps[link], ends.pair.step(link)
-        usual = max(*(gap.error for gap in gaps), ends.spread.get(link, 0) if side is ends.pair.b else 0)
-        limit = usual + _OPTIMISER_STEPS * step if step else _OPTIMISER_FACTOR * max(usual, *(g.allowed for g in gaps))
+        gaps, step = outputs.gaps[link], pair.step(link)
+        usual = max(gap.error for gap in gaps)
+        if model is pair.b:
+            usual = max(usual, outputs.spread.get(link, 0))
+        if step:
+            limit = usual + pair.policy.optimiser_steps * step
+        else:
+            limit = pair.policy.optimiser_factor * max(usual, *(gap.allowed for gap in gaps))
         if math.isfinite(usual) and moved > limit:
-            report.warnings.append(
-                f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {side} by "
+            found.append(
+                f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {model} by "
                 f"{amount(moved, step)}; the verdict holds with it off"
             )
-            return
+    return found

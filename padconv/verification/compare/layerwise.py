@@ -6,16 +6,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from padconv.formats import op_roles
-from padconv.formats.padding import padding_of
-from padconv.runtimes.runner import RunError
+from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Tracer
 from padconv.schemas.graph import Node, Tensor
+from padconv.verification.compare.tolerances import operator_tolerance
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.matching.pairing import Pairing
 from padconv.verification.metrics import Gap, Tolerance, gap, nudged
-from padconv.verification.policy import ATOL, HALF_DRIFT, RTOL, cancellation_limit, may_cancel, operator_tolerance
-from padconv.verification.side import Side, Values
+from padconv.verification.models import ComparedModel
 
 _ROUNDS = 100  # each refutes some pairs; a normalisation of normalised values has many that look alike
 
@@ -47,26 +46,39 @@ class Finding:
 class LayerwiseComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         self.pair, self.inputs, self.outputs = pair, inputs, {link.b: link for link in outputs}
-        self.a, self.b = Tracer(pair.a), Tracer(pair.b)
+        self.a, self.b = Tracer(pair.a.runner), Tracer(pair.b.runner)
         self.links: dict[Tensor, Link] = {}  # inner pairs by B's tensor, kept from one batch to the next
         self.refuted: dict[Tensor, set[Tensor]] = {}
         self.worst: dict[Tensor, Check] = {}  # over all batches
         self.free: Values = {}  # B's tensors with nothing replaced, which tell their shapes
         self.shapes: object = None
         self.kept: set[Tensor] = set()  # B's tensors that are compared, but never replaced
+        # Of the latest comparison: each check by B's tensor, A's tensors, and B's when it is given those.
+        self.checks: dict[Tensor, Check] = {}
+        self.reference: list[Values] = []
+        self.candidate: list[Values] = []
+
+    def all_links(self) -> dict[Tensor, Link]:
+        """Inputs, inner tensors and outputs, by B's tensor."""
+        return {link.b: link for link in self.inputs} | self.links | self.outputs
+
+    def worst_checks(self) -> list[Check]:
+        """Each pair on the sample where it is furthest apart, in B's order."""
+        return [self.worst[tensor] for tensor in sorted(self.worst, key=self.b.position)]
 
     def compare(self, trials: Sequence[Trial]) -> Finding | None:
         """One sample, or the consecutive steps of a model with state."""
         self.feeds = [self.pair.feeds(self.inputs, trial.sample) for trial in trials]
-        self.ours = self.a.run([trial.sample for trial in trials])
-        self._require_same(self.pair.a, self.ours[-1], trials[-1].a)
+        self.reference = self.a.run([trial.sample for trial in trials])
+        self._require_same(self.pair.a, self.reference[-1], trials[-1].a)
         self.pairings: dict[int, Pairing] = {}
         if trials[0].shapes != self.shapes:
             self.shapes, self.free = trials[0].shapes, self.b.run(self.feeds)[-1]
             self._require_same(self.pair.b, self.free, trials[-1].b)
-            self.links = {u: k for u, k in self.links.items() if self.ours[-1][k.a].size == self.free[u].size}
+            self.links = {u: k for u, k in self.links.items() if self.reference[-1][k.a].size == self.free[u].size}
             self._pair_up(self.b.tensors if not self.links else [], len(trials) - 1, self.free, by_name=False)
-        checks, theirs, failed = self._settle()
+        checks, candidate, failed = self._settle()
+        self.checks, self.candidate = checks, candidate
         for check in checks.values():
             if check.link.b not in self.worst or check.gap.excess > self.worst[check.link.b].gap.excess:
                 self.worst[check.link.b] = check
@@ -74,28 +86,32 @@ class LayerwiseComparison:
             del self.worst[tensor]
         if failed is None:
             return None
-        at, links = failed.sample, {link.b: link for link in self.inputs} | self.links | self.outputs
-        return Finding(failed, self.ours[at], theirs[at], links, trials[at])
+        at = failed.sample
+        return Finding(failed, self.reference[at], candidate[at], self.all_links(), trials[at])
 
-    def _require_same(self, side: Side, traced: Values, untouched: Values) -> None:
+    def _require_same(self, model: ComparedModel, traced: Values, untouched: Values) -> None:
         """The copy that shows its inner tensors speaks for the file only if it gives the file's results."""
-        # ONNX Runtime keeps float16 tensors in float32 until they are read.
-        tolerance = Tolerance(HALF_DRIFT if side.computes_in_half else RTOL, ATOL, guarded=False)
+        policy = self.pair.policy
+        tolerance = Tolerance(policy.half_tracing_drift if model.computes_in_half else policy.rtol, policy.atol)
         for tensor, value in untouched.items():
             if not gap(value, traced[tensor], tolerance).passed:
-                raise RunError(f"{side} gives other results when its inner tensors are read")
+                raise RunError(f"{model} gives other results when its inner tensors are read")
 
     def _pair_up(
-        self, tensors: Sequence[Tensor], sample: int, theirs: Values, by_name: bool, avoid: Collection[Tensor] = ()
+        self, tensors: Sequence[Tensor], sample: int, candidate: Values, by_name: bool, avoid: Collection[Tensor] = ()
     ) -> bool:
         """Give each tensor its nearest partner, and say whether any is new."""
-        ours, changed = self.ours[sample], False
+        reference, changed = self.reference[sample], False
         if sample not in self.pairings:
-            usable = [t for t in dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs) if t in ours]
-            self.pairings[sample] = Pairing(self.pair, [t for t in usable if self.a.holds_values(t, ours[t])], ours)
+            usable = [
+                t for t in dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs) if t in reference
+            ]
+            self.pairings[sample] = Pairing(
+                self.pair, [t for t in usable if self.a.holds_values(t, reference[t])], reference
+            )
         for tensor in tensors:
-            if tensor not in self.outputs and self.b.holds_values(tensor, theirs.get(tensor)):
-                link = self.pairings[sample].partner(tensor, theirs[tensor], self.refuted.get(tensor, ()), by_name)
+            if tensor not in self.outputs and self.b.holds_values(tensor, candidate.get(tensor)):
+                link = self.pairings[sample].partner(tensor, candidate[tensor], self.refuted.get(tensor, ()), by_name)
                 old = self.links.get(tensor)
                 if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
                     self.links[tensor], changed = link, True
@@ -116,46 +132,44 @@ class LayerwiseComparison:
         given = {
             u: link
             for u, link in links.items()
-            if u.producer and self.b.holds_values(u, self.free[u]) and self.free[u].size == self.ours[-1][link.a].size
+            if u.producer
+            and self.b.holds_values(u, self.free[u])
+            and self.free[u].size == self.reference[-1][link.a].size
         }
         forced = [
             {
-                u: self.pair.for_b(k, ours[k.a], self.free[u].shape, self.free[u].dtype)
+                u: self.pair.for_b(k, reference[k.a], self.free[u].shape, self.free[u].dtype)
                 for u, k in given.items()
                 if u in self.b.users and u not in self.kept
             }
-            for ours in self.ours
+            for reference in self.reference
         ]
-        theirs, shaken = self.b.run(self.feeds, forced), None
+        candidate, shaken = self.b.run(self.feeds, forced), None
         checks, partners = {}, {link.a for link in given.values()}
-        for u in sorted(links, key=lambda u: self.b.order.get(u.producer, -1)):  # type: ignore[arg-type]
+        for u in sorted(links, key=self.b.position):
             link = links[u]
             b_nodes, start = self.b.segment(u, given)
             # Where B merely moves a tensor that it has computed already, A does nothing.
             same = any(t in given and given[t].a is link.a for t in start)
             a_nodes = [] if same else self.a.segment(link.a, partners)[0]
-            exact = self._fills_differ(a_nodes, b_nodes)
-            tolerance = operator_tolerance(self.pair, link, a_nodes, b_nodes, self.ours[0][link.a].dtype, exact)
-            gaps = self._gaps(link, theirs, tolerance)
-            if may_cancel(gaps, tolerance, a_nodes):
-                shaken = shaken or self.b.run(nudged(self.feeds), nudged(forced))
-                drift = max(gap(x[u], y[u], Tolerance()).error for x, y in zip(theirs, shaken))
-                tolerance = replace(tolerance, atol=tolerance.atol + cancellation_limit(drift, gaps))
-                gaps = self._gaps(link, theirs, tolerance)
+            tolerance = operator_tolerance(self.pair, link, a_nodes, b_nodes, self.reference[0][link.a].dtype)
+            gaps = self._gaps(link, candidate, tolerance)
+            normalises = any(node.op in op_roles.NORMALISERS for node in a_nodes)
+            if normalises and tolerance.rtol and not all(found.passed for found in gaps):
+                policy = self.pair.policy
+                shaken = shaken or self.b.run(nudged(self.feeds, policy.nudge_ulps), nudged(forced, policy.nudge_ulps))
+                drift = max(gap(x[u], y[u], Tolerance()).error for x, y in zip(candidate, shaken))
+                most = policy.most_cancelled * max(found.largest for found in gaps)
+                tolerance = replace(tolerance, atol=tolerance.atol + min(policy.cancellation_factor * drift, most))
+                gaps = self._gaps(link, candidate, tolerance)
             at = max(range(len(gaps)), key=lambda n: gaps[n].excess)
             checks[u] = Check(link, a_nodes, b_nodes, start, tolerance, gaps[at], at)
-        return checks, theirs
+        return checks, candidate
 
-    def _gaps(self, link: Link, theirs: Sequence[Values], tolerance: Tolerance) -> list[Gap]:
-        return [gap(*self.pair.comparable(link, x[link.a], y[link.b]), tolerance) for x, y in zip(self.ours, theirs)]
-
-    def _fills_differ(self, a_nodes: Sequence[Node], b_nodes: Sequence[Node]) -> bool:
-        """Whether one side pads a convolution's input with a constant that is neither zero nor the other side's."""
-        fills = []
-        for side, nodes in ((self.pair.a, a_nodes), (self.pair.b, b_nodes)):
-            pads = (padding_of(n, None, side.quants.get(n.input(0))) for n in nodes if n.op in op_roles.PADS)
-            fills.append({f"{pad.spec.fill:.4g}" for pad in pads if pad and pad.spec.fill})
-        return fills[0] != fills[1] and any(node.op in op_roles.WEIGHTED for node in a_nodes)
+    def _gaps(self, link: Link, candidate: Sequence[Values], tolerance: Tolerance) -> list[Gap]:
+        return [
+            gap(*self.pair.comparable(link, x[link.a], y[link.b]), tolerance) for x, y in zip(self.reference, candidate)
+        ]
 
     def _settle(self) -> tuple[dict[Tensor, Check], list[Values], Check | None]:
         """Tell pairs that fail because B is wrong from pairs that fail because they were no pair.
@@ -167,7 +181,7 @@ class LayerwiseComparison:
         guilty: set[Tensor] = set()
         examined: set[object] = set()
         for _ in range(_ROUNDS):
-            checks, theirs = self._measure()
+            checks, candidate = self._measure()
             failing = [check for check in checks.values() if not check.gap.passed]
             reached = {t: check.link.a for check in failing for node in check.b_nodes for t in node.outputs}
             if proven := {u: link for u, link in suspects.items() if reached.get(u, link.a) is not link.a}:
@@ -177,25 +191,25 @@ class LayerwiseComparison:
                 continue
             suspects = {}
             if not failing:
-                return checks, theirs, None
+                return checks, candidate, None
             failed = {check.link.b for check in failing}
             first = [check for check in failing if failed.isdisjoint(check.start)]
-            if self._improve([check for check in failing if check.link.b not in guilty], theirs, examined):
+            if self._improve([check for check in failing if check.link.b not in guilty], candidate, examined):
                 continue
             agreed = {check.link.a for check in checks.values() if check.gap.passed and check.a_nodes}
             for index, check in enumerate(first):
                 u = check.link.b
                 if u in guilty or u in self.outputs or (check.link.a not in agreed and self._surely_a_pair(check)):
                     if index == 0:
-                        return checks, theirs, check
+                        return checks, candidate, check
                     continue
                 self.refuted.setdefault(u, set()).add(self.links.pop(u).a)
                 if not any(u in other.start for other in failing):
                     suspects[u] = check.link
-        checks, theirs = self._measure()
-        return checks, theirs, next((check for check in checks.values() if not check.gap.passed), None)
+        checks, candidate = self._measure()
+        return checks, candidate, next((check for check in checks.values() if not check.gap.passed), None)
 
-    def _improve(self, failing: Sequence[Check], theirs: Sequence[Values], examined: set[object]) -> bool:
+    def _improve(self, failing: Sequence[Check], candidate: Sequence[Values], examined: set[object]) -> bool:
         """With its inputs given, B's tensors are near enough to A's for partners that drift had hidden."""
         changed, doubted = False, {check.link.b: check.link.a for check in failing}
         for check in failing:
@@ -206,16 +220,16 @@ class LayerwiseComparison:
             tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
             # After a doubtful pair, a tensor may equal A's only because it was given that very value.
             avoid = {doubted[t] for t in check.start if t in doubted}
-            changed |= self._pair_up(tensors, check.sample, theirs[check.sample], not avoid, avoid)
+            changed |= self._pair_up(tensors, check.sample, candidate[check.sample], not avoid, avoid)
             # An input may have passed with a near twin: another scale, or a variance without its epsilon.
             passed = [t for t in check.start if t in self.links and t not in doubted]
-            changed |= self._pair_up(passed, check.sample, theirs[check.sample], by_name=False)
+            changed |= self._pair_up(passed, check.sample, candidate[check.sample], by_name=False)
         return changed
 
     def _surely_a_pair(self, check: Check) -> bool:
         """Tensors with one scale, or that two pads make, are the same tensor even if nothing later shows the error."""
-        ours, theirs = self.pair.a.quants.get(check.link.a), self.pair.b.quants.get(check.link.b)
-        if ours is not None and theirs is not None and ours.step == theirs.step != 1:
+        a_quant, b_quant = self.pair.a.quants.get(check.link.a), self.pair.b.quants.get(check.link.b)
+        if a_quant is not None and b_quant is not None and a_quant.step == b_quant.step != 1:
             return True
         return all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes)) and all(
             node.op in op_roles.COPIES for node in check.a_nodes + check.b_nodes

@@ -1,47 +1,48 @@
-"""Compare the models' outputs, and see how far each runtime is from itself."""
+"""Compare the models' outputs on one batch of samples, and see how far the reference is from itself."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
 
-from padconv.runtimes.runner import RunError
+from padconv.runtimes.session import RunError, Values
 from padconv.schemas.graph import Array
 from padconv.schemas.report import Output
+from padconv.verification.compare.tolerances import output_tolerance
+from padconv.verification.evidence import OutputGap
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.metrics import Gap, Tolerance, errors, gap, nudged
-from padconv.verification.policy import output_tolerance
-from padconv.verification.side import Side, Values
-
-_FAINT = 1000
+from padconv.verification.metrics import Gap, Tolerance, gap, nudged
+from padconv.verification.models import ComparedModel
 
 
 class OutputComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], links: Sequence[Link], trials: Sequence[Trial]) -> None:
         self.pair, self.inputs, self.links, self.trials = pair, inputs, links, trials
         self.tolerances = {link: output_tolerance(pair, link, trials[0].a[link.a].dtype) for link in links}
-        self.gaps = self.between([trial.a for trial in trials], [trial.b for trial in trials])
-        self.spread: dict[Link, float] = {}
+        self.gaps = {link: [gap(*self.arrays(link, t), self.tolerances[link]) for t in trials] for link in links}
+        self.spread: dict[Link, float] = {}  # between two kernel sets of A's runtime
 
-    def between(self, ours: Sequence[Values], theirs: Sequence[Values]) -> dict[Link, list[Gap]]:
-        return {
-            k: [gap(*self.pair.comparable(k, a[k.a], b[k.b]), self.tolerances[k]) for a, b in zip(ours, theirs)]
-            for k in self.links
-        }
+    @property
+    def agree(self) -> bool:
+        return all(found.passed for gaps in self.gaps.values() for found in gaps)
 
-    def worst(self, link: Link) -> tuple[Gap, int]:
-        at = max(range(len(self.trials)), key=lambda n: self.gaps[link][n].excess)
-        return self.gaps[link][at], at
+    def arrays(self, link: Link, trial: Trial) -> tuple[Array, Array]:
+        return self.pair.comparable(link, trial.a[link.a], trial.b[link.b])
+
+    def worst(self, link: Link) -> tuple[Gap, Trial]:
+        return max(zip(self.gaps[link], self.trials), key=lambda found: found[0].excess)
 
     def excess(self, trial: int) -> float:
         return max((gaps[trial].excess for gaps in self.gaps.values()), default=0)
 
-    def arrays(self, link: Link, trial: int) -> tuple[Array, Array]:
-        return self.pair.comparable(link, self.trials[trial].a[link.a], self.trials[trial].b[link.b])
+    def feeds(self, model: ComparedModel) -> list[Values]:
+        """Each trial's inputs, as this model takes them."""
+        if model is self.pair.a:
+            return [trial.sample for trial in self.trials]
+        return [self.pair.feeds(self.inputs, trial.sample) for trial in self.trials]
 
     def results(self) -> list[Output]:
         found = []
@@ -59,77 +60,56 @@ class OutputComparison:
             )
         return found
 
-    def run_alternate_kernels(self, side: Side) -> list[Values]:
-        """Every trial again, with the other kernels of this side's runtime."""
-        samples = [trial.sample for trial in self.trials]
-        return side.run_alternate_kernels(
-            samples if side is self.pair.a else [self.pair.feeds(self.inputs, s) for s in samples]
-        )
-
-    def drift(self, side: Side, others: Sequence[Values]) -> dict[Link, float]:
-        """The largest change of each output, in real units."""
-        found = {}
+    def evidence(self) -> list[OutputGap]:
+        """Each output's worst gap. One that fails comes with how far rounding alone moves A's own."""
+        moved = {} if self.agree or self.pair.explicit else self._sensitivity()
+        found = []
         for link in self.links:
-            tensor = link.a if side is self.pair.a else link.b
-            before = (trial.a if side is self.pair.a else trial.b for trial in self.trials)
-            changes = (
-                gap(side.real(tensor, x[tensor]), side.real(tensor, y[tensor]), Tolerance())
-                for x, y in zip(before, others)
-            )
-            found[link] = max(change.error for change in changes)
+            rounding = max(moved.get(link, 0), self.spread.get(link, 0))
+            found.append(OutputGap(link.a.name, self.worst(link)[0], self.pair.step(link), rounding))
         return found
 
-    def failing(self) -> list[tuple[Link, Gap, float]]:
-        """The outputs that are past their limit, each with how far rounding alone moves A's own."""
-        moved, gaps = self._sensitivity(), {link: self.worst(link)[0] for link in self.links}
-        return [(k, g, max(moved.get(k, 0), self.spread.get(k, 0))) for k, g in gaps.items() if not g.passed]
+    def drift(self, model: ComparedModel, others: Sequence[Values]) -> dict[Link, float]:
+        """The largest change of each output from the trials to another run of this model, in real units."""
+        is_a = model is self.pair.a
+        before = [trial.a if is_a else trial.b for trial in self.trials]
+        found = {}
+        for link in self.links:
+            tensor = link.a if is_a else link.b
+            values = ((model.real(tensor, x[tensor]), model.real(tensor, y[tensor])) for x, y in zip(before, others))
+            found[link] = max(gap(x, y, Tolerance()).error for x, y in values)
+        return found
 
     def _sensitivity(self) -> dict[Link, float]:
         """How far A's outputs move when its inputs change by no more than rounding does."""
+        a = self.pair.a
         try:
-            others = self.pair.a.run(nudged([trial.sample for trial in self.trials]))
+            return self.drift(a, a.runner.run(nudged(self.feeds(a), self.pair.policy.nudge_ulps)))
         except RunError:
             return {}
-        return self.drift(self.pair.a, others)
 
     def constant(self) -> list[Link]:
         """Outputs that depend on the inputs, yet that the samples moved by no more than the tolerance."""
-        found = []
-        for link in self.links:
-            first, *rest = (self.arrays(link, n)[0] for n in range(len(self.trials)))
-            alike = [x for x in rest if x.shape == first.shape] or [
-                np.full_like(first, first.flat[0]) if first.size else first
-            ]
-            tolerance = Tolerance(0, self.tolerances[link].atol * (0.5 if self.pair.step(link) else 10))
-            if (
-                link.a in self.pair.a.varying
-                and (rest or first.size > 1)
-                and all(gap(first, x, tolerance).passed for x in alike)
-            ):
-                found.append(link)
-        return found
+        return [link for link in self.links if link.a in self.pair.a.varying and self._is_constant(link)]
 
-    def faint(self) -> bool:
-        """Whether an output stays so near zero that the absolute tolerance would hide a fault."""
-        floats = (k for k in self.links if k.a in self.pair.a.varying and self.tolerances[k].rtol)
-        return any(max(g.largest for g in self.gaps[link]) < _FAINT * self.tolerances[link].atol for link in floats)
+    def _is_constant(self, link: Link) -> bool:
+        first, *rest = (self.arrays(link, trial)[0] for trial in self.trials)
+        if any(x.shape != first.shape for x in rest) and self.pair.a.is_sized_by_values(link.a):
+            return False
+        alike = [x for x in rest if x.shape == first.shape]
+        if not alike:  # a single sample can show only that its own values are all equal
+            if first.size <= 1:
+                return False
+            alike = [np.full_like(first, first.flat[0])]
+        step = self.pair.step(link)
+        band = Tolerance(0, step / 2 if step else self.tolerances[link].atol * self.pair.policy.constant_band)
+        return all(gap(first, x, band).passed for x in alike)
 
     def without_numbers(self) -> list[Link]:
         """Outputs that were NaN or infinite throughout."""
-        values = {
-            link: [trial.a[link.a] for trial in self.trials] for link in self.links if link.a in self.pair.a.varying
-        }
-        return [k for k, xs in values.items() if any(x.size for x in xs) and not any(np.isfinite(x).any() for x in xs)]
-
-    def differ_only_at_nan(self) -> bool:
-        arrays = (
-            self.arrays(link, n)
-            for link in self.links
-            for n in range(len(self.trials))
-            if not self.gaps[link][n].passed
-        )
-        return all(a.shape == b.shape and np.isinf(errors(a, b)).any() for a, b in arrays)
-
-
-def all_pass(gaps: dict[Link, list[Gap]]) -> bool:
-    return max((g.excess for each in gaps.values() for g in each), default=-math.inf) <= 1
+        found = []
+        for link in self.links:
+            values = [trial.a[link.a] for trial in self.trials if trial.a[link.a].size]
+            if link.a in self.pair.a.varying and values and not any(np.isfinite(x).any() for x in values):
+                found.append(link)
+        return found

@@ -9,6 +9,7 @@ import numpy as np
 from padconv.schemas.graph import Array
 
 Depths = list[list[int]]  # for each axis, how many slices differ at its start and at its end
+_NOUNS = {"top": "row", "bottom": "row", "left": "column", "right": "column"}
 
 
 def peel(bad: Array, reach: Mapping[int, int]) -> Depths | None:
@@ -33,26 +34,29 @@ def peel(bad: Array, reach: Mapping[int, int]) -> Depths | None:
 
 def sides(depths: Depths, rows: int | None) -> dict[str, int]:
     """`rows` is the axis of an image's rows, where the tensor is one."""
+    names = {} if rows is None else {rows: ("top", "bottom"), rows + 1: ("left", "right")}
     found: dict[str, int] = {}
     for axis, pair in enumerate(depths):
-        names = ("top", "bottom") if axis == rows else ("left", "right") if axis - 1 == rows else None
-        found |= {name: n for name, n in zip(names or (f"start of axis {axis}", f"end of axis {axis}"), pair) if n}
+        both = names.get(axis, (f"start of axis {axis}", f"end of axis {axis}"))
+        found |= {name: depth for name, depth in zip(both, pair) if depth}
     return found
 
 
+def _slices(side: str, depth: int) -> str:
+    """Such as "top 2 rows" or "last slice of axis 1"."""
+    noun = _NOUNS.get(side, "slice")
+    slices = noun if depth == 1 else f"{depth} {noun}s"
+    if side in _NOUNS:
+        return f"{side} {slices}"
+    end, _, axis = side.partition(" ")
+    return f"{'first' if end == 'start' else 'last'} {slices} {axis}"
+
+
 def in_words(border: Mapping[str, int]) -> str:
-    parts = []
-    for side, n in border.items():
-        noun = {"top": "row", "bottom": "row", "left": "column", "right": "column"}.get(side)
-        count = "" if n == 1 else f"{n} "
-        if noun:
-            parts.append(f"{side} {count}{noun}{'s' * (n > 1)}")
-        else:
-            parts.append(
-                f"{'first' if side.startswith('start') else 'last'} {count}slice{'s' * (n > 1)} {side.split(' ', 1)[1]}"
-            )
-    plural = len(parts) > 1 or max(border.values()) > 1
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]])) + (" differ" if plural else " differs")
+    *others, last = (_slices(side, depth) for side, depth in border.items())
+    if others:
+        return f"{', '.join(others)} and {last} differ"
+    return f"{last} differs" if max(border.values()) == 1 else f"{last} differ"
 
 
 def observed_filling(x: Array, amounts: Sequence[Sequence[int]]) -> str | None:
@@ -60,7 +64,7 @@ def observed_filling(x: Array, amounts: Sequence[Sequence[int]]) -> str | None:
     inside = x[tuple(slice(before, n - after) for (before, after), n in zip(amounts, x.shape))]
     if not inside.size or not np.any(amounts):
         return None
-    corner = x[tuple(0 if before else -1 if after else 0 for before, after in amounts)]
+    corner = x[tuple(-1 if after and not before else 0 for before, after in amounts)]
     if np.array_equal(np.pad(inside, amounts, constant_values=corner), x):
         return f"constant {corner:.6g}"
     modes = ("edge", "reflect", "symmetric", "wrap")

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from padconv.formats import op_roles
 from padconv.formats.padding import Padding, padding_of
-from padconv.reports.text import amount
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import Array, Dim, Node, Tensor
 from padconv.schemas.pad import fixed_pairs
 from padconv.schemas.report import Fault, Operator, Step
 from padconv.verification.compare.layerwise import Check, Finding
 from padconv.verification.diagnosis import border
+from padconv.verification.evidence import OperatorGap
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.metrics import excesses
-from padconv.verification.side import Side, Values
+from padconv.verification.models import ComparedModel
 
 Pads = dict[Node, Padding]
 
@@ -22,12 +23,14 @@ Pads = dict[Node, Padding]
 def _shape(tensor: Tensor, values: Values) -> Sequence[Dim] | None:
     while tensor not in values and tensor.producer is not None and tensor.op in op_roles.DEQUANTIZERS:
         tensor = tensor.producer.inputs[0]
-    return values[tensor].shape if tensor in values else tensor.shape if tensor.ranked else None
+    if tensor in values:
+        return values[tensor].shape
+    return tensor.shape if tensor.ranked else None
 
 
-def _pads(side: Side, nodes: Sequence[Node], values: Values) -> Pads:
+def _pads(model: ComparedModel, nodes: Sequence[Node], values: Values) -> Pads:
     inputs = {node: op_roles.data_input(node) for node in nodes}
-    found = {node: padding_of(node, _shape(x, values), side.quants.get(x)) for node, x in inputs.items()}
+    found = {node: padding_of(node, _shape(x, values), model.quants.get(x)) for node, x in inputs.items()}
     return {node: padding for node, padding in found.items() if padding}
 
 
@@ -55,9 +58,15 @@ def step_of_check(pair: Pair, check: Check) -> Step:
     )
 
 
-def _explicit_amounts(link: Link, ours: Pads, theirs: Pads, rank: int) -> list[tuple[int, int]] | None:
+def operator_gap(pair: Pair, check: Check) -> OperatorGap:
+    step = step_of_check(pair, check)
+    long_sum = any(node.op in op_roles.WEIGHTED for node in check.a_nodes)
+    return OperatorGap(str(step.operator), check.gap, step.step, long_sum)
+
+
+def _explicit_amounts(link: Link, a_pads: Pads, b_pads: Pads, rank: int) -> list[tuple[int, int]] | None:
     """The amounts of an explicit pad of either model, on the axes of A's tensor."""
-    for pads, perm in ((ours, None), (theirs, link.perm)):
+    for pads, perm in ((a_pads, None), (b_pads, link.perm)):
         for padding in pads.values():
             pairs = None if padding.rule else fixed_pairs(padding.spec)
             if pairs is not None and len(pairs) == rank:
@@ -67,7 +76,7 @@ def _explicit_amounts(link: Link, ours: Pads, theirs: Pads, rank: int) -> list[t
 
 
 def rows_axis(
-    side: Side, link: Link, shape: Sequence[int], amounts: Sequence[tuple[int, int]] | None = None
+    model: ComparedModel, link: Link, shape: Sequence[int], amounts: Sequence[tuple[int, int]] | None = None
 ) -> int | None:
     """Which axis of A's tensor holds an image's rows. The next one holds its columns."""
     if len(shape) != 4:
@@ -78,7 +87,7 @@ def rows_axis(
         return 1 if any(amounts[1]) else 2
     if (shape[1] <= 4) != (shape[3] <= 4):
         return 2 if shape[1] <= 4 else 1
-    return 1 if side.lite else 2
+    return 1 if model.lite else 2
 
 
 def _reach(
@@ -91,56 +100,65 @@ def _reach(
     return reach | {axis: max(*pair, reach.get(axis, 0)) for axis, pair in enumerate(amounts or ()) if any(pair)}
 
 
-def _fillings(ours: Pads, theirs: Pads, arrays: Sequence[Array], amounts: Sequence[Sequence[int]] | None) -> list[str]:
-    """What each model pads with. Amounts are told only where that is the same."""
-    told = []
-    for pads, x in zip((ours, theirs), arrays):
-        observed = border.observed_filling(x, amounts) if amounts and not pads else None
-        told.append(" then ".join(dict.fromkeys(p.filling for p in pads.values())) or observed or "nothing")
-    if told[0] == told[1]:
-        return [" then ".join(map(str, pads.values())) or word for pads, word in zip((ours, theirs), told)]
-    return told
+def _filling(pads: Pads, result: Array, amounts: Sequence[Sequence[int]] | None) -> str:
+    """What a model pads with: what its operators say, or else what its result shows."""
+    if pads:
+        return " then ".join(dict.fromkeys(padding.filling for padding in pads.values()))
+    observed = border.observed_filling(result, amounts) if amounts else None
+    return observed or "nothing"
 
 
-def _same_amounts(ours: Pads, theirs: Pads) -> bool:
-    """Whatever the layout, and whether a pad is explicit or a window's."""
-    pairs = [[pair for p in pads.values() for pair in p.spec.to_tflite() if pair != [0, 0]] for pads in (ours, theirs)]
-    return sorted(map(str, pairs[0])) == sorted(map(str, pairs[1]))
+def _fillings(
+    a_pads: Pads, b_pads: Pads, want: Array, got: Array, amounts: Sequence[Sequence[int]] | None
+) -> tuple[str, str]:
+    """Amounts are told only where the fillings are the same."""
+    a_filling, b_filling = _filling(a_pads, want, amounts), _filling(b_pads, got, amounts)
+    if a_filling != b_filling:
+        return a_filling, b_filling
+    a_full, b_full = (" then ".join(map(str, pads.values())) for pads in (a_pads, b_pads))
+    return a_full or a_filling, b_full or b_filling
+
+
+def _outline(pads: Pads) -> tuple[list[str], set[str]]:
+    """The amounts and the fillings, whatever the layout, and whether a pad is explicit or a window's."""
+    amounts = [str(pair) for padding in pads.values() for pair in padding.spec.to_tflite() if pair != [0, 0]]
+    return sorted(amounts), {padding.filling for padding in pads.values()}
+
+
+def _suspect(nodes: Sequence[Node], pads: Pads, padding_at_fault: bool) -> Operator | None:
+    node = principal(nodes, pads if padding_at_fault else None)
+    return _operator(node, pads) if node else None
 
 
 def diagnose(pair: Pair, finding: Finding) -> tuple[Fault, int | None]:
     """The fault, and the axis of rows in its tensor."""
     check, link = finding.check, finding.check.link
-    ours, theirs = _pads(pair.a, check.a_nodes, finding.a), _pads(pair.b, check.b_nodes, finding.b)
+    a_pads, b_pads = _pads(pair.a, check.a_nodes, finding.a), _pads(pair.b, check.b_nodes, finding.b)
     want, got = pair.comparable(link, finding.a[link.a], finding.b[link.b])
-    amounts = _explicit_amounts(link, ours, theirs, want.ndim)
-    rows, depths = rows_axis(pair.a, link, want.shape, amounts), None
-    step = pair.step(link)
-    parts = [
-        check.gap.problem
-        or f"off by {amount(check.gap.error, step)} where {amount(check.gap.allowed, step)} is allowed"
-    ]
-    if want.shape == got.shape and (ours or theirs or any(n.op in op_roles.RESIZES for n in check.a_nodes)):
-        depths = border.peel(excesses(want, got, check.tolerance) > 1, _reach(want.shape, rows, amounts, ours | theirs))
+    amounts = _explicit_amounts(link, a_pads, b_pads, want.ndim)
+    rows = rows_axis(pair.a, link, want.shape, amounts)
+    all_pads, same_shape = a_pads | b_pads, want.shape == got.shape
+    parts = [check.gap.describe(pair.step(link))]
+
+    depths = None
+    if same_shape and (all_pads or any(node.op in op_roles.RESIZES for node in check.a_nodes)):
+        depths = border.peel(excesses(want, got, check.tolerance) > 1, _reach(want.shape, rows, amounts, all_pads))
     sides = border.sides(depths, rows) if depths else None
     if sides:
         parts += ["inside equal", border.in_words(sides)]
-    fillings = _fillings(ours, theirs, (want, got), amounts or depths) if want.shape == got.shape else ["", ""]
-    plain = [{p.filling for p in pads.values()} for pads in (ours, theirs)]
-    padded_otherwise = not _same_amounts(ours, theirs) or plain[0] != plain[1]
-    if (ours or theirs) and (sides or padded_otherwise) and fillings[0]:
-        parts.append(f"A pads {fillings[0]}, B pads {fillings[1]}")
-    blamed = bool(sides) or padded_otherwise
-    a, b = (
-        principal(nodes, pads if blamed else None) for nodes, pads in ((check.a_nodes, ours), (check.b_nodes, theirs))
-    )
+
+    padding_at_fault = bool(sides) or _outline(a_pads) != _outline(b_pads)
+    if padding_at_fault and all_pads and same_shape:
+        a_filling, b_filling = _fillings(a_pads, b_pads, want, got, amounts or depths)
+        parts.append(f"{pair.a} pads {a_filling}, {pair.b} pads {b_filling}")
+
     fault = Fault(
-        _operator(a, ours) if a else None,
-        _operator(b, theirs) if b else None,
+        _suspect(check.a_nodes, a_pads, padding_at_fault),
+        _suspect(check.b_nodes, b_pads, padding_at_fault),
         link.a.name,
         link.b.name,
-        [_operator(node, ours) for node in check.a_nodes],
-        [_operator(node, theirs) for node in check.b_nodes],
+        [_operator(node, a_pads) for node in check.a_nodes],
+        [_operator(node, b_pads) for node in check.b_nodes],
         sides,
         "; ".join(parts),
     )

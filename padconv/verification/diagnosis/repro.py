@@ -11,28 +11,30 @@ import numpy as np
 
 from padconv.formats.samples import write_sample
 from padconv.formats.staging import check_writable, staged, writing
+from padconv.runtimes.runner import rewired
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import Array, Graph, Tensor
 from padconv.schemas.report import Report
 from padconv.verification.compare.layerwise import Finding
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.side import Side, Values, reading
+from padconv.verification.models import ComparedModel
 
 FORMAT_VERSION = 1
 
 
-def _part(side: Side, starts: dict[Tensor, str], end: Tensor, values: Values) -> Graph | None:
+def _part(model: ComparedModel, starts: dict[Tensor, str], end: Tensor, values: Values) -> Graph | None:
     """The operators from `starts` to `end`, with their inputs named as given; None if they need any other."""
-    ports = {t: _port(side, t, name, values[t]) for t, name in starts.items()}
-    graph = reading(side.graph, ports, list(ports.values()), [end])
+    ports = {t: _port(model, t, name, values[t]) for t, name in starts.items()}
+    graph = rewired(model.graph, ports, list(ports.values()), [end])
     graph.nodes = [node for node in graph.needed([end]) if node.outputs]
-    if not side.lite:
+    if not model.lite:
         end.dtype, end.shape, end.ranked = values[end].dtype, values[end].shape, True
     return graph if graph.nodes and not graph.captures() else None
 
 
-def _port(side: Side, tensor: Tensor, name: str, value: Array) -> Tensor:
+def _port(model: ComparedModel, tensor: Tensor, name: str, value: Array) -> Tensor:
     return replace(
-        tensor.like(), name=name, shape=value.shape, ranked=True, dtype=tensor.dtype if side.lite else value.dtype
+        tensor.like(), name=name, shape=value.shape, ranked=True, dtype=tensor.dtype if model.lite else value.dtype
     )
 
 
@@ -57,10 +59,10 @@ def save_repro(
     differ: Callable[[Path, Path, Path], bool],
 ) -> str:
     """A smaller pair is kept only if `differ` confirms it. Returns what to tell the user."""
-    names = [f"{side.name.lower()}.{side.source.format}" for side in (pair.a, pair.b)]
+    names = [f"a.{pair.a.source.format}", f"b.{pair.b.source.format}"]
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    given = [pair.a.source.path, pair.b.source.path, *filter(None, [pair.a.options.inputs])]
+    given = [pair.a.source.path, pair.b.source.path, *filter(None, [pair.options.inputs])]
     for name in (*names, "inputs.npz", "model_inputs.npz", "repro.json"):
         check_writable(folder / name, *given)
     with staged(folder / "repro.json") as record, writing(folder):
@@ -68,15 +70,15 @@ def save_repro(
         stacked = {link.a.name: np.stack([sample[link.a] for sample in samples]) for link in inputs}
         sample = {name: stack[0] if len(stack) == 1 else stack for name, stack in stacked.items()}
         write_sample(whole, sample)
-        for ours, theirs, values in _parts(pair, inputs, finding) if finding else ():
-            pair.a.write(ours, a)
-            pair.b.write(theirs, b)
+        for a_part, b_part, values in _parts(pair, inputs, finding) if finding else ():
+            pair.a.runner.write(a_part, a)
+            pair.b.runner.write(b_part, b)
             write_sample(feeds, {tensor.name: value for tensor, value in values.items()})
             if differ(a, b, feeds):
                 break
         else:
-            for side, path in ((pair.a, a), (pair.b, b)):
-                side.write(side.graph, path, side.model.metadata)
+            for model, path in ((pair.a, a), (pair.b, b)):
+                model.runner.write(model.graph, path, model.model.metadata)
             write_sample(feeds, sample)
         content = {"format_version": FORMAT_VERSION, "a": names[0], "b": names[1], "inputs": feeds.name}
         record.write_text(json.dumps({**content, "model_inputs": whole.name, "report": report.to_dict()}, indent=2))

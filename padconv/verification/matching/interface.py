@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.graph import Dim, Tensor
-from padconv.schemas.interface import listed
+from padconv.schemas.graph import OPAQUE, Dim, Tensor
+from padconv.schemas.names import listed
+from padconv.verification.job import Origin
 from padconv.verification.matching.links import Link, Pair, Perm, layouts, plain_name, squeezed
-from padconv.verification.side import Side
+from padconv.verification.models import ComparedModel
 
 _MOST_WIRINGS = 48
 
@@ -19,23 +20,26 @@ class InterfaceMismatch(Exception):
     """The models do not take or give the same things."""
 
 
-def _signature_names(side: Side) -> dict[str, str]:
-    return {tensor: name for names in (side.signature.inputs, side.signature.outputs) for name, tensor in names.items()}
+def _signature_names(model: ComparedModel) -> dict[str, str]:
+    return {
+        tensor: name for names in (model.signature.inputs, model.signature.outputs) for name, tensor in names.items()
+    }
 
 
-def check_mapping(pair: Pair, mapping: Mapping[str, str]) -> None:
+def check_names(pair: Pair) -> None:
+    mapping = pair.options.mapping
     for names in mapping.items():
-        for side, name in zip((pair.a, pair.b), names):
-            ports = [t.name for t in side.graph.inputs + side.graph.outputs]
-            if name not in ports and name not in _signature_names(side).values():
-                raise InvalidInputError(f"--map: {side} has no input or output '{name}'; it has {listed(ports)}")
+        for model, name in zip((pair.a, pair.b), names):
+            ports = [t.name for t in model.graph.inputs + model.graph.outputs]
+            if name not in ports and name not in _signature_names(model).values():
+                raise InvalidInputError(f"--map: {model} has no input or output '{name}'; it has {listed(ports)}")
     if len(set(mapping.values())) < len(mapping):
-        raise InvalidInputError("--map gives two tensors of A the same tensor of B")
+        raise InvalidInputError(f"--map gives two tensors of {pair.a} the same tensor of {pair.b}")
 
 
-def _named(pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> dict[Tensor, tuple[Tensor, str]]:
+def _named(pair: Pair, a_ports: Sequence[Tensor], b_ports: Sequence[Tensor]) -> dict[Tensor, tuple[Tensor, str]]:
     """Partners by each kind of name in turn, where that name is unambiguous."""
-    mapping = pair.a.options.mapping
+    mapping = pair.options.mapping
     alias_a, alias_b = _signature_names(pair.a), _signature_names(pair.b)
 
     def both(tensor: Tensor, aliases: Mapping[str, str]) -> set[str]:
@@ -50,9 +54,9 @@ def _named(pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> dict
         ),
     }
     found: dict[Tensor, tuple[Tensor, str]] = {}
-    free = list(dict.fromkeys(theirs))
+    free = list(dict.fromkeys(b_ports))
     for by, agree in rules.items():
-        for x in ours:
+        for x in a_ports:
             partners = [] if x in found else [y for y in free if agree(x, y)]
             if len(partners) == 1:
                 found[x] = partners[0], by
@@ -83,56 +87,62 @@ def _described(tensors: Sequence[Tensor]) -> str:
 
 def wirings(pair: Pair) -> list[list[Link]]:
     """Every way to feed B from A's inputs that names and shapes allow, the likeliest first."""
-    ours, theirs = pair.a.inputs, pair.b.inputs
-    named = _named(pair, ours, theirs)
-    rest = [x for x in ours if x not in named]
-    free = [y for y in theirs if all(y is not taken for taken, _ in named.values())]
+    a_ports, b_ports = pair.a.inputs, pair.b.inputs
+    named = _named(pair, a_ports, b_ports)
+    rest = [x for x in a_ports if x not in named]
+    free = [y for y in b_ports if all(y is not taken for taken, _ in named.values())]
 
     def options() -> Iterator[list[Link]]:
         for order in itertools.islice(itertools.permutations(free), 5040):
             partners = named | {x: (y, "shape") for x, y in zip(rest, order)}
-            yield from map(list, itertools.product(*(_input_links(x, *partners[x]) for x in ours)))
+            yield from map(list, itertools.product(*(_input_links(x, *partners[x]) for x in a_ports)))
 
-    found = list(itertools.islice(options(), _MOST_WIRINGS)) if len(ours) == len(theirs) else []
+    found = list(itertools.islice(options(), _MOST_WIRINGS)) if len(a_ports) == len(b_ports) else []
     if not found:
-        raise InterfaceMismatch(f"the inputs differ: A takes {_described(ours)}; B takes {_described(theirs)}")
+        raise InterfaceMismatch(
+            f"the inputs differ: {pair.a} takes {_described(a_ports)}; {pair.b} takes {_described(b_ports)}"
+        )
     return found
 
 
-def _compared_outputs(side: Side, other: Side) -> list[Tensor]:
+def _compared_outputs(model: ComparedModel, other: ComparedModel) -> list[Tensor]:
     """A state that the other model keeps to itself shows in the steps that follow."""
-    hidden = set() if other.states else {output for output, _ in side.states.values()}
-    return [tensor for tensor in side.graph.outputs if tensor not in hidden]
+    hidden = set() if other.states else {output for output, _ in model.states.values()}
+    return [tensor for tensor in model.graph.outputs if tensor not in hidden]
 
 
 def output_links(pair: Pair, rank_of: Callable[[Tensor], int], distance: Callable[[Link], float]) -> list[Link]:
     """Outputs are paired by name where they can be, and the rest by their values."""
-    ours, theirs = (list(dict.fromkeys(_compared_outputs(*sides))) for sides in ((pair.a, pair.b), (pair.b, pair.a)))
-    if len(ours) != len(theirs):
-        raise InterfaceMismatch(f"the outputs differ: A gives {_described(ours)}; B gives {_described(theirs)}")
+    a_ports, b_ports = (
+        list(dict.fromkeys(_compared_outputs(*groups))) for groups in ((pair.a, pair.b), (pair.b, pair.a))
+    )
+    if len(a_ports) != len(b_ports):
+        raise InterfaceMismatch(
+            f"the outputs differ: {pair.a} gives {_described(a_ports)}; {pair.b} gives {_described(b_ports)}"
+        )
 
     def best(x: Tensor, y: Tensor, by: str) -> tuple[float, Link]:
         plain, *moved = [(distance(link), link) for link in (Link(x, y, by, perm) for perm in layouts(rank_of(x)))]
         # Another layout has to be clearly better: two outputs that are merely wrong keep their own.
         return min([plain, *(option for option in moved if option[0] < plain[0] / 2)], key=lambda option: option[0])
 
-    found = {x: best(x, y, by)[1] for x, (y, by) in _named(pair, ours, theirs).items()}
+    found = {x: best(x, y, by)[1] for x, (y, by) in _named(pair, a_ports, b_ports).items()}
     taken = {link.b for link in found.values()}
-    options = [best(x, y, "value") for x in ours if x not in found for y in theirs if y not in taken]
+    options = [best(x, y, "value") for x in a_ports if x not in found for y in b_ports if y not in taken]
     for score, link in sorted(options, key=lambda option: option[0]):
         if link.a not in found and link.b not in taken:
             found[link.a] = link if math.isfinite(score) else Link(link.a, link.b, "elimination")
             taken.add(link.b)
-    return [found[x] for x in ours]
+    return [found[x] for x in a_ports]
 
 
-def own_links(pair: Pair, moved: Mapping[str, Perm]) -> tuple[list[Link], list[Link]]:
+def own_links(pair: Pair, origin: Origin) -> tuple[list[Link], list[Link]]:
     """For padconv's own conversion: the same names, order and types, and only the transposes that were asked for."""
     a, b = pair.a, pair.b
-    sides = [(a.inputs, b.inputs), (_compared_outputs(a, b), _compared_outputs(b, a))]
-    for ours, theirs in sides:
-        typed = all(x.stored == y.stored or x.stored.kind == "O" for x, y in zip(ours, theirs))
-        if [x.name for x in ours] != [y.name for y in theirs] or not typed:
-            raise InterfaceMismatch(f"the interface changed from {_described(ours)} to {_described(theirs)}")
-    inputs, outputs = ([Link(x, y, "name", moved.get(x.name)) for x, y in zip(*side)] for side in sides)
+    groups = [(a.inputs, b.inputs), (_compared_outputs(a, b), _compared_outputs(b, a))]
+    for a_ports, b_ports in groups:
+        typed = origin.retyped or all(x.stored in (y.stored, OPAQUE) for x, y in zip(a_ports, b_ports))
+        if [x.name for x in a_ports] != [y.name for y in b_ports] or not typed:
+            raise InterfaceMismatch(f"the interface changed from {_described(a_ports)} to {_described(b_ports)}")
+    inputs, outputs = ([Link(x, y, "name", origin.moved.get(x.name)) for x, y in zip(*ports)] for ports in groups)
     return inputs, outputs

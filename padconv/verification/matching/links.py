@@ -8,9 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from padconv.runtimes.arithmetic import dequantize, quantize
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import FLOAT, Array, DType, Tensor
+from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Match
-from padconv.verification.side import Side, Values
+from padconv.verification.job import Origin
+from padconv.verification.models import ComparedModel
+from padconv.verification.policy import Policy
 
 Perm = tuple[int, ...]
 
@@ -45,11 +50,11 @@ def in_half_range(x: Array) -> Array:
     return np.asarray(np.clip(x.astype(FLOAT), -largest, largest))
 
 
-def _rounds_to_half(side: Side, other: Side) -> bool:
+def _rounds_to_half(model: ComparedModel, other: ComparedModel) -> bool:
     """Whether a model computes in float16, or stores in it weights that the other model has more exactly."""
-    if side.computes_in_half:
+    if model.computes_in_half:
         return True
-    halves = side.half_tensors
+    halves = model.half_tensors
     sizes = {tensor.size for tensor in halves}
     wide = (t.data for t in other.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
     with np.errstate(over="ignore"):
@@ -57,12 +62,18 @@ def _rounds_to_half(side: Side, other: Side) -> bool:
 
 
 class Pair:
-    """The two models."""
+    """The two models: A is the reference, and B the candidate."""
 
-    def __init__(self, a: Side, b: Side, strict: bool) -> None:
-        self.a, self.b = a, b
-        self.strict = strict  # padconv made B, so its interface has to be A's to the letter
+    def __init__(
+        self, a: ComparedModel, b: ComparedModel, options: VerifyOptions, policy: Policy, origin: Origin | None
+    ) -> None:
+        self.a, self.b, self.options, self.policy = a, b, options, policy
+        self.origin = origin  # if padconv made B, its interface has to be A's to the letter
+        self.strict = origin is not None
+        self.stateful = a.stateful or b.stateful
         self.half = _rounds_to_half(a, b) or _rounds_to_half(b, a)
+        self.explicit = options.rtol is not None or options.atol is not None
+        self.low_precision = bool(a.quants or b.quants or self.half) and not self.explicit
 
     def rescales(self, link: Link) -> bool:
         """Integers of one type cross the interface as they are: a user would swap one model for the other."""
@@ -79,27 +90,25 @@ class Pair:
         if self.rescales(link):
             value, quant = self.a.real(link.a, value), self.b.quants.get(link.b)
             if quant is not None and dtype.kind in "iu":
-                value = (
-                    quant.stored(value) if quant.dtype == dtype else np.rint(value / quant.step + quant.zero_point[0])
-                )
+                value = quantize(value, quant, dtype)
         return value.astype(dtype, copy=False)
 
     def feeds(self, links: Sequence[Link], sample: Values) -> Values:
         return {link.b: self.for_b(link, sample[link.a]) for link in links}
 
     def comparable(self, link: Link, want: Array, got: Array) -> tuple[Array, Array]:
-        """Both values in A's layout, and as real numbers where a grid says what they are."""
+        """Both values in A's layout, and as real numbers where they are quantised."""
         if self.rescales(link):
             want, got = self.a.real(link.a, want), self.b.real(link.b, got)
         elif quant := self.a.quants.get(link.a) or self.b.quants.get(link.b):
-            want, got = quant.real(want), quant.real(got)
+            want, got = dequantize(want, quant), dequantize(got, quant)
         if link.inner and want.dtype != got.dtype and np.float16 in (want.dtype, got.dtype):
             want, got = in_half_range(want), in_half_range(got)
         if link.perm is not None and len(link.perm) != want.ndim:
             return want, got
         moved = want if link.perm is None else want.transpose(link.perm)
         loose = moved.size == got.size if link.inner else squeezed(moved.shape) == squeezed(got.shape)
-        if moved.shape != got.shape and (not loose or (self.strict and not link.inner)):
+        if moved.shape != got.shape and (not loose or (self.origin and not link.inner)):
             return moved, got
         got = got.reshape(moved.shape)
         return want, got if link.perm is None else got.transpose(np.argsort(link.perm))

@@ -12,12 +12,14 @@ from functools import cache
 
 import numpy as np
 
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import Array, Tensor
 from padconv.verification.matching.links import Link, Pair, Perm, in_half_range, layouts, plain_name, squeezed
-from padconv.verification.side import Side, Values
+from padconv.verification.models import ComparedModel
 
 NEAR = 0.6  # unrelated tensors are about 1.4 apart
 _NEIGHBOURS, _SAMPLED = 6, 256
+_MOST_PERMUTED_AXES = 5
 _HUGE, _LARGE = 1e15, 1e3
 
 
@@ -30,29 +32,26 @@ def _tamed(x: Array) -> Array:
     return np.asarray(np.clip(x, -_LARGE, _LARGE) * (1 + np.log(np.maximum(np.abs(x) / _LARGE, 1))))
 
 
-def _fingerprint(side: Side, tensor: Tensor, value: Array) -> Array:
+def _fingerprint(model: ComparedModel, tensor: Tensor, value: Array) -> Array:
     """Figures that no layout changes."""
-    real = side.real(tensor, value).reshape(-1)
+    real = model.real(tensor, value).reshape(-1)
     with np.errstate(all="ignore"):
         found = np.array([real.mean(), np.abs(real).mean(), np.sqrt(real @ real / real.size)], np.float64)
     return found if np.isfinite(found).all() else np.array([0, np.abs(_tamed(real)).mean(), 0], np.float64)
 
 
 @cache
-def _perms(ours: tuple[int, ...], theirs: tuple[int, ...]) -> list[Perm | None]:
+def _perms(a_shape: tuple[int, ...], b_shape: tuple[int, ...]) -> list[Perm | None]:
     """The transposes after which one shape may be a reshape of the other."""
-    found: dict[tuple[int, ...], Perm | None] = {}
-    every = itertools.permutations(range(len(ours))) if len(ours) <= 5 else ()
-    exact = [perm for perm in every if squeezed([ours[axis] for axis in perm]) == squeezed(theirs)]
-    usual = layouts(len(ours))
-    for perm in [
-        *(p for p in usual if (p or tuple(range(len(ours)))) in exact),
-        *exact,
-        *([] if exact else usual),
-        None,
-    ]:
-        found.setdefault(tuple(axis for axis in perm or range(len(ours)) if ours[axis] != 1), perm)
-    return list(found.values())
+    rank = len(a_shape)
+    every = itertools.permutations(range(rank)) if rank <= _MOST_PERMUTED_AXES else ()
+    exact = [perm for perm in every if squeezed([a_shape[axis] for axis in perm]) == squeezed(b_shape)]
+    usual = layouts(rank)
+    candidates = [*(perm for perm in usual if (perm or tuple(range(rank))) in exact), *exact] if exact else usual
+    by_effect: dict[tuple[int, ...], Perm | None] = {}
+    for perm in [*candidates, None]:
+        by_effect.setdefault(tuple(axis for axis in perm or range(rank) if a_shape[axis] != 1), perm)
+    return list(by_effect.values())
 
 
 def distance(want: Array, got: Array, step: float = 0) -> float:
@@ -90,10 +89,10 @@ class Pairing:
         picks = np.random.default_rng(0).integers(value.size, size=_SAMPLED) if value.size > _SAMPLED else slice(None)
         got = self.pair.b.real(tensor, value.flat[picks])
         for other in dict.fromkeys([*filter(None, [namesake]), *self._candidates(tensor, value)]):
-            ours = self.values[other]
-            for perm in _perms(ours.shape, value.shape):
+            candidate = self.values[other]
+            for perm in _perms(candidate.shape, value.shape):
                 link = Link(other, tensor, "name" if other is namesake else "value", perm, inner=True)
-                want = self.pair.a.real(other, ours.transpose(perm or range(ours.ndim)).flat[picks])
+                want = self.pair.a.real(other, candidate.transpose(perm or range(candidate.ndim)).flat[picks])
                 yield distance(want, got, self.pair.step(link) or 0), link
 
     def partner(self, tensor: Tensor, value: Array, refuted: Collection[Tensor], by_name: bool) -> Link | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from padconv.runtimes.runner import RunError
+from padconv.runtimes.session import RunError
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching import interface
 from padconv.verification.matching.links import Link, Pair
@@ -32,7 +32,7 @@ def connect(
         if score < _CLOSE:
             break
         try:
-            results = pair.b.run([pair.feeds(other, trial.sample) for trial in trials])
+            results = pair.b.runner.run([pair.feeds(other, trial.sample) for trial in trials])
         except (RunError, ValueError):
             continue
         tried = [replace(trial, b=result) for trial, result in zip(trials, results)]

@@ -1,0 +1,45 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from padconv.runtimes.session import Kernels, LoadError, RunError, refusing
+from padconv.schemas.graph import Array
+
+_FATAL_ONLY = 4
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+
+def is_unicode(path: Path) -> bool:
+    """Whether a library that takes names as UTF-8 can be given this one. On POSIX a name may be any bytes."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+class OnnxSession:
+    def __init__(self, path: Path, kernels: Kernels = "default") -> None:
+        with refusing(LoadError):
+            import onnxruntime as ort
+
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = 1
+            options.log_severity_level = _FATAL_ONLY
+            options.enable_cpu_mem_arena = False  # or each session keeps its largest run's memory
+            if kernels == "plain":
+                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            model: str | bytes = str(path)
+            if not is_unicode(path):
+                model = path.read_bytes()
+                options.add_session_config_entry(_DATA_FOLDER, os.fsencode(path.parent))
+            self.session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self.names = [port.name for port in self.session.get_inputs()]
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        with refusing(RunError):
+            return list(self.session.run(None, dict(zip(self.names, feeds, strict=True))))
