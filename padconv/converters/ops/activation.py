@@ -1,4 +1,4 @@
-"""Activations, softmax, and the functions that one of the formats has to build from others."""
+"""Activations and softmax."""
 
 from __future__ import annotations
 
@@ -12,13 +12,10 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, product
-from padconv.converters.ops.common.forms import (
-    merge_axes,
-    one_hot,
-    plain,
-    requantize_to_output,
-)
+from padconv.converters.ops.common.forms import merge_axes, one_hot, plain, requantize_to_output
+from padconv.converters.ops.transcendental import log1p_near_zero
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import FLOAT, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -32,50 +29,52 @@ from_tflite("GELU")(lambda b, x, *, approximate=False: b.op("Gelu", x, approxima
 from_tflite("SOFTMAX")(lambda b, x, *, beta=0.0: b.op("Softmax", x if beta == 1 else b.mul(x, beta), axis=x.rank - 1))
 from_tflite("LOG_SOFTMAX")(lambda b, x: b.op("LogSoftmax", x, axis=x.rank - 1))
 
-from_onnx.update({op: plain(op) for op in ("Sigmoid", "Tanh", "HardSwish", "Erf")})
+from_onnx.update({op: plain(op) for op in ("Sigmoid", "HardSwish", "Erf")})
 from_onnx("Relu")(lambda b, x: b.clip(x, 0))
 from_onnx("LeakyRelu")(lambda b, x, *, alpha=0.01: b.op("LeakyRelu", x, alpha=alpha))
-from_onnx("Gelu")(
-    lambda b, x, *, approximate="none": b.op("Gelu", x, approximate={"none": False, "tanh": True}[approximate])
-)
 from_onnx("HardSigmoid")(lambda b, x, *, alpha=0.2, beta=0.5: b.clip(b.add(b.mul(x, alpha), beta), 0, 1))
+from_onnx("Mish")(lambda b, x: b.mul(x, _tanh_of_softplus(b, x)))
 from_onnx("Softsign")(lambda b, x: b.div(x, b.add(b.op("Abs", x), 1)))
 from_onnx("ThresholdedRelu")(lambda b, x, *, alpha=1.0: b.where(b.op("Greater", x, alpha), x, 0))
-from_onnx("Tan")(lambda b, x: b.div(b.op("Sin", x), b.op("Cos", x)))
-from_onnx("Atan")(lambda b, x: b.op("Atan2", x, 1))
-from_onnx("Asin")(lambda b, x: b.op("Atan2", x, _other_side(b, x)))
-from_onnx("Acos")(lambda b, x: b.op("Atan2", _other_side(b, x), x))
-from_onnx("Cosh")(lambda b, x: _cosh(b, x))
-from_onnx("Sinh")(lambda b, x: b.mul(b.op("Tanh", x), _cosh(b, x)))
-from_onnx("Acosh")(lambda b, x: b.op("Log", b.add(x, b.mul(b.op("Sqrt", b.sub(x, 1)), b.op("Sqrt", b.add(x, 1))))))
-from_onnx("Atanh")(lambda b, x: b.mul(b.op("Log", b.div(b.add(x, 1), b.sub(1, x))), 0.5))
-from_onnx("Asinh")(
-    lambda b, x: b.mul(b.op("Sign", x), b.op("Log", b.add(b.op("Abs", x), b.op("Sqrt", b.add(b.mul(x, x), 1)))))
-)
-from_onnx("Log1p")(lambda b, x: _log1p(b, x))
-from_onnx("Expm1")(lambda b, x: b.mul(b.op("Tanh", b.mul(x, 0.5)), b.add(b.op("Exp", x), 1)))
-from_onnx("Softplus")(lambda b, x: b.add(b.clip(x, 0), b.op("Log", b.add(b.op("Exp", b.op("Neg", b.op("Abs", x))), 1))))
 
 
-def _other_side(b: Builder, x: Tensor) -> Tensor:
-    return b.op("Sqrt", b.mul(b.sub(1, x), b.add(x, 1)))
+@from_onnx("Gelu")
+def gelu_from_onnx(b: OnnxFrontend, x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise InvalidInputError(f"'{approximate}' is no approximation of it")
+    return b.op("Gelu", x, approximate=approximate == "tanh")
 
 
-def _cosh(b: Builder, x: Tensor) -> Tensor:
-    return b.add(b.op("Exp", b.sub(x, math.log(2))), b.op("Exp", b.sub(-math.log(2), x)))
+@from_onnx("Softplus")
+def softplus(b: Builder, x: Tensor) -> Tensor:
+    return b.add(b.clip(x, 0), log1p_near_zero(b, b.op("Exp", b.op("Neg", b.op("Abs", x)))))
 
 
-def _log1p(b: Builder, x: Tensor) -> Tensor:
-    series = b.mul(x, b.add(b.mul(x, b.sub(b.mul(x, 1 / 3), 0.5)), 1))
-    return b.where(b.op("Less", b.op("Abs", x), 0.01), series, b.op("Log", b.add(x, 1)))
+def _tanh_of_softplus(b: Builder, x: Tensor) -> Tensor:
+    """It is m / (2 - m), with m = s(2 - s) and s = sigmoid(x): a third as many operators."""
+    s = b.op("Sigmoid", x)
+    m = b.mul(s, b.sub(2, s))
+    return b.div(m, b.sub(2, m))
 
 
-@from_onnx("Elu", "Selu")
-def elu_from_onnx(b: OnnxFrontend, x: Tensor, *, alpha: float | None = None, gamma: float | None = None) -> Tensor:
-    usual = (1.0, 1.0) if b.source.op == "Elu" else (1.67326319217681884765625, 1.05070102214813232421875)
-    alpha, gamma = usual[0] if alpha is None else alpha, usual[1] if gamma is None else gamma
+@from_onnx("Tanh")
+def tanh_from_onnx(b: OnnxFrontend, x: Tensor) -> Tensor:
+    """Before opset 18, exporters spell Mish out."""
+    earlier = b.source.inputs[0].producer
+    if b.source.op == "Tanh" and earlier is not None and earlier.op == "Softplus":  # fused operators call this too
+        return _tanh_of_softplus(b, b.value(earlier.inputs[0]))
+    return b.op("Tanh", x)
+
+
+@from_onnx("Elu")
+def elu_from_onnx(b: OnnxFrontend, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     y = b.op("Elu", x)
-    return b.mul(y if alpha == 1 else b.op("LeakyRelu", y, alpha=alpha), gamma)
+    return y if alpha == 1 else b.op("LeakyRelu", y, alpha=alpha)
+
+
+@from_onnx("Selu")
+def selu_from_onnx(b: OnnxFrontend, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+    return b.mul(elu_from_onnx(b, x, alpha=alpha), gamma)
 
 
 @from_onnx("PRelu")
@@ -106,7 +105,9 @@ def softmax(b: Builder, x: Tensor, op: str, axis: int | None, opset: int) -> Ten
             return b.op(op, x, axis=axis)
         return b.cast(one_hot(b, b.op("ArgMax", x, axis=axis), b.dim(x, axis), axis), x.dtype)
 
-    axis = symbolic.axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    if axis is None:
+        axis = -1 if opset >= 13 else 1
+    axis = symbolic.axis_of(axis, x.rank)
     if opset >= 13 or all(n == 1 for n in x.shape[axis + 1 :]):
         return apply(x, axis)
     sizes = b.sizes(x)  # older opsets treat all axes from `axis` on as one
@@ -125,7 +126,8 @@ def _with_kernel_quant(
     else:
         quant = Quantization.of(np.int8, 2.0**-bits_per_unit, zero).stored_as(wanted.dtype)
     # The 8-bit tables of LOGISTIC and TANH are exact, and so within a step of a scale that is almost twice as fine.
-    if wanted.step < (0.99 if name == "SOFTMAX" or wanted.dtype.itemsize == 2 else 0.51) * quant.step:
+    exact_table = name != "SOFTMAX" and wanted.dtype.itemsize == 1
+    if wanted.step < (0.51 if exact_table else 0.99) * quant.step:
         return b.in_float(b.current)
     [y] = b.emit(name, x, out=[b.out if quant == wanted else Tensor(FLOAT, x.shape, quant=quant)], **options)
     return requantize_to_output(b, y)
@@ -158,23 +160,11 @@ def clip_to_tflite(b: TFLiteBackend, x: Tensor, *, low: float, high: float) -> T
     x = requantize_to_output(b, x)
     if low == 0:
         [x] = b.emit("RELU", x, out=[Tensor(x.dtype, x.shape, quant=quant)])
-    for op, bound in (("Max", low or -math.inf), ("Min", high)):
+        low = -math.inf
+    for op, bound in (("Max", low), ("Min", high)):
         if not math.isinf(bound):
             x = b.op(op, x, b.requantize(Tensor.constant(bound, FLOAT), quant), out_quant=quant)
     return x
-
-
-@to_tflite("Erf")
-def erf_to_tflite(b: TFLiteBackend, x: Tensor) -> Tensor:
-    """Formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7. Near zero, the series keeps the relative error small."""
-    size, square = b.op("Abs", x), b.mul(x, x)
-    t = b.div(1, b.add(b.mul(size, 0.3275911), 1))
-    tail = b.mul(t, 1.061405429)
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        tail = b.mul(b.add(tail, coefficient), t)
-    far = b.mul(b.op("Sign", x), b.sub(1, b.mul(tail, b.op("Exp", b.op("Neg", square)))))
-    unit = 2 / math.sqrt(math.pi)
-    return b.where(b.op("Less", size, 0.05), b.mul(x, b.sub(unit, b.mul(square, unit / 3))), far)
 
 
 @to_onnx("Clip")
@@ -205,12 +195,3 @@ def gelu_to_onnx(b: OnnxBackend, x: Tensor, *, approximate: bool) -> Tensor | li
 @to_onnx("PRelu")
 def prelu_to_onnx(b: OnnxBackend, x: Tensor, slope: Tensor) -> list[Tensor]:
     return b.emit("PRelu", x if x.shape == b.out.shape else b.expand_as(x, slope), slope)
-
-
-@to_onnx("Atan2")
-def atan2_to_onnx(b: OnnxBackend, y: Tensor, x: Tensor) -> Tensor:
-    most = float(np.finfo(x.dtype).max)  # two infinities make a diagonal
-    ratio = b.where(b.op("Equal", y, 0), y, b.div(b.clip(y, -most, most), b.clip(x, -most, most)))
-    [angle] = b.emit("Atan", ratio, out=[Tensor(x.dtype, ratio.shape)])
-    left, below = (b.op("Less", b.add(t, b.div(1, t)), 0) for t in (x, y))  # the reciprocal shows a zero's sign
-    return b.where(left, b.add(angle, b.where(below, Tensor.constant(-math.pi, x.dtype), math.pi)), angle)

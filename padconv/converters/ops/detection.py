@@ -13,7 +13,7 @@ from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx, from_tflite
-from padconv.formats.tflite.schema import custom_options
+from padconv.formats.tflite.options import custom_options
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least

@@ -51,11 +51,11 @@ def _seed_from_tflite(b: Builder, seed: int, seed2: int) -> int | None:
     return None if seed == seed2 == 0 else _seed(b, (seed * 1009 + seed2) % _SEEDS)
 
 
-def _tflite_seeds(seed: int | None) -> dict[str, int]:
+def _tflite_seeds(seed: int | None) -> dict[str, Any]:
     return {} if seed is None else {"seed": 1, "seed2": seed}
 
 
-def _onnx_seed(seed: int | None) -> dict[str, float]:
+def _onnx_seed(seed: int | None) -> dict[str, Any]:
     return {} if seed is None else {"seed": float(seed)}
 
 

@@ -13,7 +13,7 @@ from padconv.converters.ops.common.fourier import Pair, transform
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx, from_tflite
 from padconv.formats.onnx.types import dtype_of
-from padconv.formats.tflite.schema import custom_options
+from padconv.formats.tflite.options import custom_options
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, Array, Tensor
