@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from padconv.formats.containers import archive
+from padconv.formats.damage import DamageError
 from padconv.schemas import limits
-from padconv.schemas.errors import MALFORMED, InvalidInputError, UnsupportedError, one_line
-from padconv.schemas.graph import Array
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import Array, name_set
 from padconv.schemas.model import Metadata, Signature, State
 
 FORMAT_VERSION = 1
@@ -23,6 +25,8 @@ _ENTRY, _TEXT_FILE, _BINARY_FILE = "tflite.metadata.", "tflite.file.", "tflite.f
 # These describe one flatbuffer's tensors and operators by index, so they would be false of any other.
 _NOT_PORTABLE = {"OfflineMemoryAllocation", "min_runtime_version", "model_control_dependencies", "buffer_location"}
 _NOT_PORTABLE |= {"debug_metadata"}
+_STATE_TYPES = name_set("bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64")
+_Value = TypeVar("_Value")
 
 
 def _encode(data: bytes) -> str:
@@ -42,8 +46,9 @@ def _all_zero(array: Array) -> bool:
 def _reading(key: str) -> Iterator[None]:
     try:
         yield
-    except (*MALFORMED, RecursionError) as error:
-        raise InvalidInputError(f"the metadata '{key}' is damaged ({one_line(error, 80)}); remove it") from error
+    except (DamageError, ValueError, RecursionError) as error:  # the last two are from JSON, base64 and NumPy
+        cause = str(error) if isinstance(error, DamageError) else "it does not decode"
+        raise InvalidInputError(f"the metadata '{key}' is damaged ({cause}); remove it") from error
 
 
 def _record(metadata: Metadata, **more: Any) -> str | None:
@@ -58,26 +63,39 @@ def _record(metadata: Metadata, **more: Any) -> str | None:
 
 def _restore(metadata: Metadata, text: str | bytes) -> None:
     record = json.loads(text)
-    if record["format_version"] > FORMAT_VERSION:
+    if _field(record, "format_version", int) > FORMAT_VERSION:
         raise UnsupportedError("the model's metadata was written by a newer padconv; upgrade padconv")
     json.dumps(record, ensure_ascii=False).encode()  # JSON can hold lone surrogates, which neither format can
-    metadata.properties |= {str(key): str(value) for key, value in record.get("properties", {}).items()}
+    if "properties" in record:
+        metadata.properties |= _texts(record, "properties")
     if "signature" in record:
         stored = record["signature"]
-        sides = ({str(k): str(v) for k, v in stored[side].items()} for side in ("inputs", "outputs"))
-        metadata.signature = Signature(str(stored["key"]), *sides)
-    metadata.states += [_state(stored) for stored in record.get("states", [])]
+        metadata.signature = Signature(_field(stored, "key", str), _texts(stored, "inputs"), _texts(stored, "outputs"))
+    if "states" in record:
+        metadata.states += [_state(stored) for stored in _field(record, "states", list)]
 
 
-def _state(stored: dict[str, Any]) -> State:
-    if not stored["dtype"].isalnum() or (dtype := np.dtype(stored["dtype"])).kind not in "biuf":
-        raise ValueError("a state is not of numbers")
-    initial: Array = np.broadcast_to(np.zeros((), dtype), stored["shape"])
-    if initial.size > limits.TENSOR_ELEMENTS:
-        raise ValueError("a state is over the limit for a tensor's size")
-    if "initial" in stored:
-        initial = np.frombuffer(_decode(stored["initial"]), dtype).reshape(initial.shape)
-    return State(str(stored["input"]), str(stored["output"]), initial)
+def _field(record: object, key: str, kind: type[_Value]) -> _Value:
+    value = record.get(key) if isinstance(record, dict) else None
+    if not isinstance(value, kind):
+        raise DamageError(f"its field '{key}' is missing or of the wrong type")
+    return value
+
+
+def _texts(record: object, key: str) -> dict[str, str]:
+    return {name: str(value) for name, value in _field(record, key, dict).items()}
+
+
+def _state(stored: object) -> State:
+    type_name, shape = _field(stored, "dtype", str), _field(stored, "shape", list)
+    if type_name not in _STATE_TYPES or not all(type(n) is int and n >= 0 for n in shape):
+        raise DamageError("a state is no tensor of numbers")
+    if math.prod(n or 1 for n in shape) > limits.TENSOR_ELEMENTS:
+        raise DamageError("a state is over the limit for a tensor's size")
+    initial: Array = np.broadcast_to(np.zeros((), type_name), shape)
+    if isinstance(stored, dict) and "initial" in stored:
+        initial = np.frombuffer(_decode(_field(stored, "initial", str)), type_name).reshape(shape)
+    return State(_field(stored, "input", str), _field(stored, "output", str), initial)
 
 
 def from_tflite(description: str, entries: dict[str, Array], data: memoryview) -> Metadata:

@@ -49,7 +49,7 @@ def _y(excess: float) -> float:
 
 
 def error_chart(steps: Sequence[Step], text: Callable[[object], str]) -> str:
-    """A bar for each compared tensor, in B's order. `text` makes a name safe to show."""
+    """A bar for each compared tensor, in the candidate's order. `text` makes a name safe to show."""
     pitch, parts = min((_WIDTH - _LEFT) / max(len(steps), 1), 40), []
     for excess, label in ((0.01, "0.01"), (1, "allowed"), (100, "100"), (10_000, "10,000")):
         stroke = 'stroke="#56606e" stroke-dasharray="5 4"' if excess == 1 else 'stroke="#e6eaef"'

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from padconv.reports import charts
 from padconv.reports.cost import cost_html
-from padconv.reports.text import amount, for_people, pairing
+from padconv.reports.coverage import COVERAGE_HEAD, coverage_rows, coverage_summary
+from padconv.reports.text import amount, for_people, model_names, pairing
+from padconv.schemas.coverage import CoverageReport
 from padconv.schemas.report import Fault, Operator, Report
 
 _STYLE = """
@@ -46,13 +48,18 @@ def _list(items: Iterable[str]) -> str:
     return f"<ul>{''.join(f'<li>{_text(item)}</li>' for item in items)}</ul>"
 
 
-def _fault(fault: Fault) -> str:
+def _fault(fault: Fault, names: Mapping[str, str]) -> str:
     def rows(model: str, operators: Sequence[Operator], blamed: Operator | None) -> list[tuple[str, ...]]:
         shown = [op for index, op in enumerate(operators) if index < 12 or op == blamed]
-        return [(model, op.type + " (suspect)" * (op == blamed), op.name, op.padding or "") for op in shown]
+        return [(model, f"{op.type} (suspect)" if op == blamed else op.type, op.name, op.padding or "") for op in shown]
 
-    found = rows("A", fault.a_operators, fault.a) + rows("B", fault.b_operators, fault.b)
+    found = rows(names["A"], fault.a_operators, fault.a) + rows(names["B"], fault.b_operators, fault.b)
     return _table(["Model", "Operator", "Node", "Padding"], found)
+
+
+def _coverage(coverage: CoverageReport, names: Mapping[str, str]) -> str:
+    rows = coverage_rows(coverage, names)
+    return f"<p>{_text(coverage_summary(coverage))}</p>" + (_table(COVERAGE_HEAD, rows) if rows else "")
 
 
 def _section(index: int, report: Report) -> str:
@@ -66,16 +73,22 @@ def _section(index: int, report: Report) -> str:
         for m in report.heat_maps
     )
     shapes = [", ".join(f"'{name}' {shape}" for name, shape in sizes.items()) for sizes in report.shapes]
+    names = model_names(report)
     parts = [
         f'<header class="{report.verdict}"><h2>{report.verdict.capitalize()}</h2>',
         f"<p>{_text(report.summary)}</p></header>",
-        _table([], [("A", report.a), ("B", report.b)]),
+        _table([], [("Reference", report.a), ("Candidate", report.b)]),
         _part("Warnings", _list(report.warnings), report.warnings),
         _part("Where the values differ", f'<div class="maps">{maps}</div>{charts.KEY}', maps),
-        _part("The first difference", _fault(report.fault)) if report.fault else "",
+        _part("The first difference", _fault(report.fault, names)) if report.fault else "",
         _part("The error along the graph", charts.error_chart(report.steps, _text), report.steps),
-        _part("Outputs", _table(["Matched", "Error", "Largest value", "A against itself"], outputs), outputs),
+        _part(
+            "Outputs",
+            _table(["Matched", "Error", "Largest value", "Between the reference's kernel sets"], outputs),
+            outputs,
+        ),
         _part("What quantisation cost", cost_html(report.cost, _table, _text)) if report.cost else "",
+        _part("Coverage", _coverage(report.coverage, names)) if report.coverage else "",
         _part("Inputs", _list([*map(pairing, report.inputs), *(f"run at {s}" for s in shapes)]), report.inputs),
         _part("Notes", _list(report.notes), report.notes),
     ]
@@ -88,7 +101,11 @@ def html_page(reports: Sequence[Report]) -> str:
         f'<td><a href="#pair-{n}">{_text(r.a)}</a></td><td>{_text(r.b)}</td></tr>'
         for n, r in enumerate(reports)
     )
-    contents = f"<table><tr><th>Verdict</th><th>A</th><th>B</th></tr>{index}</table>" if len(reports) > 1 else ""
+    contents = (
+        f"<table><tr><th>Verdict</th><th>Reference</th><th>Candidate</th></tr>{index}</table>"
+        if len(reports) > 1
+        else ""
+    )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from padconv.reports.text import printable, report_lines
+from padconv.reports.text import for_people, printable, report_lines
 from padconv.schemas.report import Report
 
 
@@ -23,11 +23,11 @@ def junit_xml(reports: Sequence[Report]) -> str:
     for report in reports:
         name = printable(f"{report.a} against {report.b or 'nothing'}")
         case = ElementTree.SubElement(suite, "testcase", classname="padconv.verify", name=name)
-        text = "\n".join(map(printable, report_lines(report)))
+        text = "\n".join(map(for_people, report_lines(report)))
         if report.ok:
             ElementTree.SubElement(case, "system-out").text = text
         else:
             tag = "failure" if report.verdict == "mismatch" else "error"
-            ElementTree.SubElement(case, tag, type=report.verdict, message=printable(report.summary)).text = text
+            ElementTree.SubElement(case, tag, type=report.verdict, message=for_people(report.summary)).text = text
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 
-from padconv.reports.text import details, for_people, tally
+from padconv.reports.text import caveats, details, for_people, tally
 from padconv.schemas.report import Report
 
 # As a character reference, a sign is text in any dialect: it makes no tag, link, table cell or emphasis.
@@ -30,7 +30,7 @@ def markdown_summary(reports: Sequence[Report]) -> str:
         verdict = report.verdict if report.ok else f"**{report.verdict}**"
         lines.append(f"| {verdict} | {_code(report.a)} | {_code(report.b)} | {_code(report.summary)} |")
     for report in ordered:
-        if (not report.ok or report.warnings) and (more := details(report)):
+        if (not report.ok or caveats(report)) and (more := details(report)):
             body = "\n".join(_text(line.strip()) for line in more)
             lines += ["", f"### {_code(report.b or report.a)}", "", f"<pre>{body}</pre>"]
     return "\n".join(lines) + "\n"

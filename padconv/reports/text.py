@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from padconv.reports.cost import cost_lines
+from padconv.reports.coverage import coverage_lines
 from padconv.schemas.names import with_short_names
 
 if TYPE_CHECKING:
     from padconv.schemas.report import Conversion, Match, Operator, Output, Report
 
 _MOVES: dict[tuple[int, ...], str] = {(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}
-_SHOWN = 6  # outputs, or operators of a segment, before the rest are counted
+_SHOWN = 6  # lines of a kind, or operators of a segment, before the rest are counted
 
 
 def printable(text: str) -> str:
@@ -51,36 +52,47 @@ def pairing(match: Match) -> str:
     return f"'{match.a}' with '{match.b}' ({', '.join(how)})"
 
 
-def outcome(output: Output) -> str:
+def model_names(report: Report) -> dict[str, str]:
+    """What to call the two models, by the keys that the JSON has for them."""
+    return dict(zip("AB", file_names(report.a, report.b)))
+
+
+def outcome(output: Output, reference: str) -> str:
     if output.step is None:
         return f"error {amount(output.error, None)}, largest value {output.largest:.3g}"
-    own = (
-        ""
-        if output.spread is None
-        else f"; A's own runtime differs from itself by {amount(output.spread, output.step)}"
-    )
-    return f"{amount(output.error, output.step)} end to end{own}"
+    gap = f"{amount(output.error, output.step)} end to end"
+    if output.spread is None:
+        return gap
+    return f"{gap}; two kernel sets differ by {amount(output.spread, output.step)} on {reference}"
 
 
-def details(report: Report, matches: bool = False) -> list[str]:
-    """What follows the summary. A match is told if it is no plain one, or if `matches` asks for all."""
-    lines = []
+def _first_few(lines: Sequence[str], what: str) -> list[str]:
+    if len(lines) <= _SHOWN:
+        return list(lines)
+    return [*lines[: _SHOWN - 1], f"and {len(lines) - _SHOWN + 1} more {what}; --json has them all"]
+
+
+def details(report: Report) -> list[str]:
+    """What follows the summary. Tensors that simply have the same name in both models go unmentioned."""
+    names, lines = model_names(report), []
     if fault := report.fault:
-        lines += [f"in A: {listing(fault.a_operators)}", f"in B: {listing(fault.b_operators)}"]
+        lines += [f"in {names['A']}: {listing(fault.a_operators)}", f"in {names['B']}: {listing(fault.b_operators)}"]
     for kind, ports in (("input", report.inputs), ("output", report.outputs)):
-        told = [m for m in ports if matches or m.by != "name" or m.transpose or m.rescaled]
-        lines += [f"matched {kind} {pairing(match)}" for match in told]
+        unusual = [m for m in ports if m.by != "name" or m.transpose or m.rescaled]
+        lines += _first_few([f"matched {kind} {pairing(match)}" for match in unusual], f"{kind}s")
     outputs = [o for o in report.outputs if o.step is not None or not report.ok]
     outputs.sort(key=lambda output: output.error <= output.allowed)
-    lines += [f"output '{output.a}': {outcome(output)}" for output in outputs[:_SHOWN]]
+    lines += _first_few([f"output '{output.a}': {outcome(output, names['A'])}" for output in outputs], "outputs")
     if report.cost:
         lines += cost_lines(report.cost)
-    lines += [f"note: {note}" for note in report.notes]
-    return [f"  {line}" for line in lines] + warnings(report)
+    lines += _first_few([f"note: {note}" for note in report.notes], "notes")
+    return [f"  {line}" for line in lines] + caveats(report)
 
 
-def warnings(report: Report) -> list[str]:
-    return [f"  warning: {warning}" for warning in report.warnings]
+def caveats(report: Report) -> list[str]:
+    """What `--strict` does not let pass."""
+    warnings = _first_few([f"warning: {warning}" for warning in report.warnings], "warnings")
+    return [f"  {line}" for line in coverage_lines(report.coverage, model_names(report)) + warnings]
 
 
 def headline(report: Report) -> str:
@@ -88,8 +100,8 @@ def headline(report: Report) -> str:
 
 
 def report_lines(report: Report, brief: bool = False) -> list[str]:
-    rest = warnings(report) if brief and report.ok else details(report, matches=not brief)
-    return [f"A: {report.a}  B: {report.b or 'none'}", headline(report), *rest]
+    rest = caveats(report) if brief and report.ok else details(report)
+    return [f"{report.a} against {report.b or 'nothing'}", headline(report), *rest]
 
 
 def tally(reports: Sequence[Report]) -> str:

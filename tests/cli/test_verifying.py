@@ -30,9 +30,7 @@ def pair(folder, name, mode="reflect", **names):
 def test_the_partner_is_found_beside_either_file(tmp_path):
     for path in pair(tmp_path, "a"):
         result = padconv_command("verify", path, "--samples", "5", "--seed", "7")
-        assert (
-            result.code == 0 and "on 5 samples" in result.out and "matched input 'x' with 'x' (by name)" in result.out
-        )
+        assert result.code == 0 and "on 5 samples" in result.out and "matched" not in result.out
     alone = padconv_command("verify", padded(tmp_path / "alone.onnx"))
     assert alone.code == 2 and "there is no alone.tflite beside it" in alone.err
 

@@ -15,9 +15,10 @@ from typing import IO
 
 from padconv.formats.allowance import Allowance, for_unpacking
 from padconv.schemas import limits
-from padconv.schemas.errors import MALFORMED, InvalidInputError, one_line
+from padconv.schemas.errors import InvalidInputError, one_line
 
-_DAMAGED = (*MALFORMED, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile, struct.error, EOFError, RuntimeError)
+# What the standard library raises for an archive that it cannot follow.
+_DAMAGED = (zipfile.BadZipFile, zlib.error, gzip.BadGzipFile, struct.error, EOFError, RuntimeError, ValueError)
 # Long enough that weights never match by chance: the record that ends a zip archive, and the one before a member.
 _ZIP_END = re.compile(rb"PK\x05\x06\0{4}(?!\0\0)(..)\1.{10}", re.DOTALL)
 _ZIP_MEMBER = re.compile(rb"PK\x03\x04.\0..[\0\x08]\0.{16}[^\0]\0", re.DOTALL)
@@ -47,8 +48,8 @@ class _View(io.RawIOBase):
         return piece
 
 
-def _damaged(cause: object) -> InvalidInputError:
-    return InvalidInputError(f"the archive is truncated or damaged ({one_line(cause, 80)}); fetch it again")
+def _damaged(cause: str) -> InvalidInputError:
+    return InvalidInputError(f"the archive is truncated or damaged ({cause}); fetch it again")
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def _unpacking() -> Iterator[None]:
     try:
         yield
     except _DAMAGED as error:
-        raise _damaged(error) from error
+        raise _damaged("it ends too early" if isinstance(error, EOFError) else "it does not unpack") from error
 
 
 def _copy(source: io.BufferedIOBase | IO[bytes], target: IO[bytes], allowance: Allowance) -> None:

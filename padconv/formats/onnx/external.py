@@ -9,9 +9,17 @@ import onnx
 
 from padconv.formats.containers.archive import leaves_folder
 from padconv.formats.containers.sniff import LFS_POINTER, mapped
+from padconv.formats.damage import DamageError
 from padconv.schemas.errors import InvalidInputError
 
 _MOST_MAPPED = 64  # each mapping holds a file descriptor, and some models have a file for each tensor
+
+
+def _number(text: str | bytes) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise DamageError("the offset or the length of external data is no number") from None
 
 
 class DataFiles:
@@ -25,8 +33,10 @@ class DataFiles:
     def read(self, tensor: onnx.TensorProto, size: int) -> memoryview:
         """The bytes of a tensor, which are `size` unless the model states their length."""
         entry = {item.key: item.value for item in tensor.external_data}
-        location, start = entry.get("location", ""), int(entry.get("offset", 0))
-        data, end = self._open(location), start + int(entry.get("length", size))
+        location, start = entry.get("location", ""), _number(entry.get("offset", "0"))
+        if not isinstance(location, str) or "\0" in location:
+            raise DamageError("the name of an external data file is no path")
+        data, end = self._open(location), start + _number(entry.get("length", str(size)))
         if not 0 <= start <= end <= len(data):
             raise InvalidInputError(f"external data file '{location}' is truncated; copy it again")
         return data[start:end]

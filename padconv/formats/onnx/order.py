@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
+from padconv.formats.damage import DamageError
+
 
 def _names_read(node: onnx.NodeProto) -> Iterable[str]:
     yield from node.input
@@ -38,5 +40,5 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             if not needs[index]:
                 heapq.heappush(ready, index)
     if len(order) < len(nodes):
-        raise ValueError("its nodes form a cycle")
+        raise DamageError("its nodes form a cycle")
     return [nodes[index] for index in order]

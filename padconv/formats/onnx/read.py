@@ -13,12 +13,13 @@ from google.protobuf.message import DecodeError
 
 from padconv.formats import metadata
 from padconv.formats.allowance import Allowance, check_depth, check_expansion, for_nodes, for_weights
+from padconv.formats.damage import DamageError
 from padconv.formats.onnx.external import DataFiles
 from padconv.formats.onnx.order import in_order
 from padconv.formats.onnx.tensors import Values
 from padconv.formats.onnx.types import dtype_of
 from padconv.formats.onnx.wire import without_weights
-from padconv.schemas.errors import MALFORMED, InvalidInputError, one_line
+from padconv.schemas.errors import InvalidInputError, one_line
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, SymbolicDim, Tensor
 from padconv.schemas.model import Model
 
@@ -33,7 +34,7 @@ def read_onnx(data: memoryview, folder: Path, real_folder: Path | None = None) -
         skeleton, weights = without_weights(data)
         proto = onnx.ModelProto.FromString(skeleton)
         if not proto.graph.output:
-            raise ValueError("it holds no graph with outputs")
+            raise DamageError("it holds no graph with outputs")
         values = Values(DataFiles(folder, real_folder), weights, for_weights(len(data)))
         graph = Reader(values, proto.functions, for_nodes(len(skeleton))).graph(proto.graph, {}, {}, 0)
         check_expansion(graph, for_nodes(len(skeleton)))
@@ -41,8 +42,8 @@ def read_onnx(data: memoryview, folder: Path, real_folder: Path | None = None) -
         model = Model("onnx", graph, metadata.from_onnx(_text(proto.doc_string), properties), _opsets(proto, graph))
         model.data_files = list(values.files.opened)
         return model
-    except (*MALFORMED, DecodeError) as error:
-        cause = one_line(error, 80)
+    except (DamageError, DecodeError) as error:
+        cause = one_line(error, 80) if isinstance(error, DamageError) else "it is no valid protobuf"
         raise InvalidInputError(f"the ONNX file is truncated or damaged ({cause}); copy or export it again") from error
 
 
@@ -59,7 +60,7 @@ def _opsets(proto: onnx.ModelProto, graph: Graph) -> dict[str, int]:
     opsets = {_domain(entry.domain): entry.version for entry in entries}
     standard = not opsets or any("." not in node.op for node in graph.walk())
     if standard and opsets.get("", int(proto.ir_version < 3)) < 1:  # before IR 3, opset 1 went unsaid
-        raise ValueError("it names no operator set")
+        raise DamageError("it names no operator set")
     return opsets
 
 
@@ -91,7 +92,7 @@ class Reader:
         for info in proto.input:
             if info.name not in constants:  # an initializer that is listed as an input is a constant
                 if info.name in own or not info.name:
-                    raise ValueError(f"input '{_text(info.name)}' is nameless or declared twice")
+                    raise DamageError(f"input '{_text(info.name)}' is nameless or declared twice")
                 own[info.name] = _declared(info)
                 graph.inputs.append(own[info.name])
         scope = ChainMap(own, outer) if outer else own
@@ -134,26 +135,26 @@ class Reader:
                 if value is not None:
                     attrs[_text(a.name)] = value
             domain, op, names = _domain(proto.domain), _text(proto.op_type), list(proto.output)
+            if not any(names):
+                raise DamageError(f"a {op} node has no output")
             name = prefix + _text(proto.name) if proto.name else ""
             function = self.functions.get((proto.domain, proto.op_type, proto.overload))
             if function is not None:
                 body, outputs = self.call(function, inputs, attrs, name or prefix + _text(names[0]), depth)
                 nodes += body
                 if len(outputs) < len(names):
-                    raise ValueError(f"function {op} has too few outputs")
+                    raise DamageError(f"function {op} has too few outputs")
                 outputs = [_renamed(t, prefix + _text(n), nodes) if n else ABSENT for n, t in zip(names, outputs)]
             elif op == "Constant" and not domain:
-                [(key, value)] = attrs.items()
-                dtype = OPAQUE if key.startswith("value_string") else _CONSTANT_TYPES.get(key)
-                outputs = [Tensor.constant(value, dtype, name=prefix + _text(names[0]))]
+                if len(attrs) != 1 or len(names) != 1:
+                    raise DamageError("a Constant node does not have one value and one output")
+                outputs = [_constant(*attrs.popitem(), prefix + _text(names[0]))]
             else:
                 outputs = [Tensor(OPAQUE, (), prefix + _text(n), ranked=False) if n else ABSENT for n in names]
-                if not any(names):
-                    raise ValueError(f"a {op} node has no output")
                 nodes.append(Node(f"{domain}.{op}" if domain else op, inputs, outputs, attrs, name))
             for key, tensor in zip(names, outputs, strict=True):
                 if key and key in own:
-                    raise ValueError(f"tensor '{_text(key)}' is written twice")
+                    raise DamageError(f"tensor '{_text(key)}' is written twice")
                 scope[key] = tensor
 
     def attribute(self, a: onnx.AttributeProto, scope: Scope, bound: dict[str, Any], depth: int) -> Any:
@@ -179,6 +180,16 @@ class Reader:
         return a
 
 
+def _constant(attribute: str, value: Any, name: str) -> Tensor:
+    if attribute.startswith("value_string"):
+        return Tensor.constant(value, OPAQUE, name=name)
+    numbers = value if isinstance(value, list) else [value]
+    kinds = (int, float) if attribute.startswith("value_float") else (int,)
+    if not isinstance(value, np.ndarray) and not all(isinstance(number, kinds) for number in numbers):
+        raise DamageError(f"the value of constant '{name}' has the wrong type")
+    return Tensor.constant(value, _CONSTANT_TYPES.get(attribute), name=name)
+
+
 def _untyped(a: onnx.AttributeProto) -> int:
     """The type of an attribute from before ONNX stored one."""
     used = {field.name for field, _ in a.ListFields()}
@@ -189,7 +200,7 @@ def _untyped(a: onnx.AttributeProto) -> int:
 
 def _find(scope: Scope, name: str) -> Tensor:
     if name not in scope:
-        raise ValueError(f"nothing gives tensor '{_text(name)}' a value")
+        raise DamageError(f"nothing gives tensor '{_text(name)}' a value")
     return scope[name]
 
 

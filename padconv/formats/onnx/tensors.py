@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from padconv.formats.allowance import Allowance, for_weights
+from padconv.formats.damage import DamageError
 from padconv.formats.onnx import wire
 from padconv.formats.onnx.external import DataFiles
 from padconv.formats.onnx.types import dtype_of
@@ -20,14 +21,17 @@ from padconv.schemas.graph import Array
 
 # Packed fields whose bytes are the same as raw data of that type.
 _AS_RAW = {(wire.TENSOR_FLOAT_DATA, onnx.TensorProto.FLOAT), (wire.TENSOR_DOUBLE_DATA, onnx.TensorProto.DOUBLE)}
+_MOST_ELEMENTS = 2**48  # NumPy refuses such a shape even where an axis is empty
 _BITS = {"int4": 4, "uint4": 4, "float4": 4, "int2": 2, "uint2": 2, "float6": 6}  # types that share a byte
 
 
 def _shape(dims: list[int], name: str) -> tuple[int, ...]:
     if min(dims, default=0) < 0:
-        raise ValueError(f"tensor '{name}' has a negative size")
+        raise DamageError(f"tensor '{name}' has a negative size")
     if len(dims) > limits.RANK:
         raise UnsupportedError(f"tensor '{name}' has rank {len(dims)}; the limit is {limits.RANK}")
+    if math.prod(n or 1 for n in dims) > _MOST_ELEMENTS:
+        raise DamageError(f"tensor '{name}' has an impossible shape")
     return tuple(dims)
 
 
@@ -43,7 +47,7 @@ class Values:
         name, code = proto.name, proto.data_type
         dtype, shape = dtype_of(code), _shape(list(proto.dims), name)
         if not code or proto.HasField("segment"):
-            raise ValueError(f"tensor '{name}' has no type, or is only a segment")
+            raise DamageError(f"tensor '{name}' has no type, or is only a segment")
         count, bits = math.prod(shape), _BITS.get(dtype.name.partition("_")[0], 8 * dtype.itemsize)
         size = (count * bits + 7) // 8
         if count == 0:
@@ -51,14 +55,17 @@ class Values:
         stored = self._stored(proto, size)
         if isinstance(stored, memoryview):
             if len(stored) != size or dtype.hasobject:
-                raise ValueError(f"tensor '{name}' has {len(stored)} bytes, which do not fit its shape")
+                raise DamageError(f"tensor '{name}' has {len(stored)} bytes, which do not fit its shape")
             if bits >= 8:
                 return np.frombuffer(stored, dtype).reshape(shape)
             return numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=code, raw_data=bytes(stored)))
         if count > 8 * len(getattr(stored, helper.tensor_dtype_to_field(code))):
-            raise ValueError(f"tensor '{name}' has too few values for its shape")
+            raise DamageError(f"tensor '{name}' has too few values for its shape")
         self.allowance.spend(size)
-        return numpy_helper.to_array(stored)
+        try:
+            return numpy_helper.to_array(stored)
+        except (ValueError, OverflowError) as error:  # how many values a shape needs depends on their packing
+            raise DamageError(f"the values of tensor '{name}' do not fit its shape and type") from error
 
     def _stored(self, proto: onnx.TensorProto, size: int) -> memoryview | onnx.TensorProto:
         """The tensor's raw bytes, or a message that lists its values."""
@@ -79,9 +86,11 @@ class Values:
     def sparse(self, proto: onnx.SparseTensorProto) -> Array:
         name, values, indices = proto.values.name, self.dense(proto.values), self.dense(proto.indices)
         shape = _shape(list(proto.dims), name)
-        if values.shape != indices.shape[:1] or indices.dtype.kind != "i" or indices.min(initial=0) < 0:
-            raise ValueError(f"sparse tensor '{name}' has indices that do not fit its values")
+        bounds = {(): math.prod(shape), (len(shape),): shape}.get(indices.shape[1:]) if indices.ndim and shape else None
+        fits = bounds is not None and values.shape == indices.shape[:1] and indices.dtype.kind == "i"
         self.allowance.spend(math.prod(shape) * values.itemsize)
+        if not fits or indices.min(initial=0) < 0 or (indices >= np.array(bounds)).any():
+            raise DamageError(f"sparse tensor '{name}' has indices that do not fit its values")
         dense = np.zeros(shape, values.dtype)
         places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
         dense.reshape(-1)[places] = values

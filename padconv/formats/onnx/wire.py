@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from padconv.formats.damage import DamageError
+
 MODEL_GRAPH, GRAPH_INITIALIZER = 7, 5
 TENSOR_FLOAT_DATA, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA = 4, 9, 10
 LARGE = 4096
@@ -33,12 +35,14 @@ class Field(NamedTuple):
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
+        if at == len(data):
+            raise DamageError("it ends in the middle of a number")
         byte = data[at]
         at += 1
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value, at
-    raise ValueError("a number never ends")
+    raise DamageError("a number never ends")
 
 
 def _fields(data: memoryview) -> Iterator[Field]:
@@ -51,9 +55,9 @@ def _fields(data: memoryview) -> Iterator[Field]:
         elif tag & 7 in (0, 1, 5):
             end = _varint(data, start)[1] if tag & 7 == 0 else start + (8 if tag & 7 == 1 else 4)
         else:
-            raise ValueError("a field has an unknown encoding")
+            raise DamageError("a field has an unknown encoding")
         if end > size:
-            raise ValueError("it ends in the middle of a field")
+            raise DamageError("it ends in the middle of a field")
         yield Field(tag >> 3 if tag & 7 == 2 else 0, data[start:end], data[at:end])
         at = end
 
