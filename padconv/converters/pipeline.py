@@ -11,7 +11,7 @@ import numpy as np
 from padconv.converters import ops  # noqa: F401 (importing it fills the operator tables)
 from padconv.converters.backends.onnx import DEFAULT_OPSET, OLDEST_OPSET, ir_to_onnx, needed_opset
 from padconv.converters.backends.tflite import ir_to_tflite
-from padconv.converters.frontends.onnx import onnx_to_ir
+from padconv.converters.frontends.onnx import has_half_layers, onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.hints import with_cures
 from padconv.converters.ir.builder import Context
@@ -55,7 +55,7 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
         )
     narrow(source, options)
     with with_cures(source.graph):
-        context.half_weights = _has_half_weights(source.graph) and not options.quantize
+        context.half_weights = _has_half_weights(source) and not options.quantize
         graph = to_ir(source, context)
         names = _output_names(source, graph)
         checkpoint("the frontend", graph)
@@ -101,7 +101,7 @@ def to_ir(source: Model, context: Context) -> Graph:
         if tensor.dtype == OPAQUE or tensor.dtype.kind in "cV":
             raise UnsupportedError(f"input '{tensor.name}' is not a tensor of real numbers")
         if not tensor.ranked:
-            raise UnsupportedError(f"input '{tensor.name}' declares no shape; pass --input-shape {tensor.name}:1,...")
+            raise UnsupportedError(f"input '{tensor.name}' has an unknown rank; {_giving_a_shape(tensor)}")
         size = math.prod(n or 1 for n in tensor.shape if isinstance(n, int))
         if size > limits.TENSOR_ELEMENTS or tensor.rank > limits.RANK:
             raise UnsupportedError(
@@ -114,6 +114,10 @@ def to_ir(source: Model, context: Context) -> Graph:
     graph, states = tflite_to_ir(source.graph, context)
     source.metadata.states += states
     return graph
+
+
+def _giving_a_shape(tensor: Tensor) -> str:
+    return f"pass its shape, as in --input-shape {tensor.name}:2,3 (-1 for a dynamic size, [] for a scalar)"
 
 
 def _output_names(source: Model, graph: Graph) -> list[str]:
@@ -150,7 +154,10 @@ def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model
     return Model("tflite", result)
 
 
-def _has_half_weights(graph: Graph) -> bool:
+def _has_half_weights(source: Model) -> bool:
+    graph = source.graph
+    if source.format == "onnx" and has_half_layers(graph):
+        return True
     widened = (node.inputs[0] for node in graph.nodes if node.op in ("DEQUANTIZE", "Cast") and node.inputs)
     return any(t.dtype == np.float16 and (t.data is not None or t.op == "DENSIFY") for t in widened)
 

@@ -99,8 +99,6 @@ def _state(stored: object) -> State:
 
 
 def from_tflite(description: str, entries: dict[str, Array], data: memoryview) -> Metadata:
-    if "COMPRESSION_METADATA" in entries:
-        raise UnsupportedError("the weights are compressed for TFLite Micro; convert the model from before compression")
     metadata = Metadata(description, entries={name: raw.tobytes() for name, raw in entries.items()})
     if _RECORD in metadata.entries:
         with _reading(_RECORD):

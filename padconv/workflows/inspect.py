@@ -81,18 +81,29 @@ def _scheme(model: Model, quants: Mapping[Tensor, Quantization]) -> str:
     for node in model.graph.walk():
         if node.op in op_roles.WEIGHTED | op_roles.DEQUANTIZERS | {"Cast", "DENSIFY"}:
             for tensor in (t for t in node.inputs if t.data is not None and t.rank > 1 and t.stored.itemsize <= 2):
-                along = (
-                    tensor.quant.axis is not None
-                    if tensor.quant
-                    else node.op in op_roles.DEQUANTIZERS and (node.input(1).size or 0) > 1
-                )
-                kind = "int4" if tensor.quant and tensor.quant.packed else tensor.stored.name
-                weights.add(f"{kind} per channel" if along else kind)
+                weights.add(_weight_scheme(node, tensor))
     activations = sorted({quant.dtype.name for quant in quants.values()})
     if not weights and not activations:
         return "none"
     scheme = f"{' and '.join(activations) or 'float'} activations"
     return f"{scheme}, {' and '.join(sorted(weights))} weights" if weights else scheme
+
+
+def _weight_scheme(reader: Node, weights: Tensor) -> str:
+    if quant := weights.quant:
+        kind, block, per_channel = (
+            "int4" if quant.packed else quant.dtype.name,
+            quant.block_size,
+            quant.axis is not None,
+        )
+    else:
+        kind, block = weights.stored.name, reader.attrs.get("block_size", 0)
+        per_channel = reader.op in op_roles.DEQUANTIZERS and (reader.input(1).size or 0) > 1
+    if "MatMulNBits" in reader.op or "GatherBlockQuantized" in reader.op:
+        kind = f"int{reader.attrs.get('bits', 4)}"
+    if block:
+        return f"{kind} in blocks of {block}"
+    return f"{kind} per channel" if per_channel else kind
 
 
 def _pads(

@@ -142,7 +142,7 @@ class Builder:
     def _may_build(self, node: Node, sizes: list[int | None]) -> bool:
         """Constants may not grow without bound: what is too large is left for the runtime to compute."""
         size = sum(n or 0 for n in sizes)
-        if node.op == "MatMul" and size * symbolic.fixed(node.inputs[0].shape[-1]) > 2**32:
+        if node.op in ("MatMul", "Gemm") and size * symbolic.fixed(node.inputs[0].shape[-1]) > 2**32:
             return False
         if size <= max(sum(t.size or 0 for t in dict.fromkeys(node.inputs)), 256):
             return True

@@ -172,7 +172,7 @@ define("NonZero", shapes.non_zero, fold=np.argwhere)
 define("Range", shapes.arange, fold=kernels.arange, data="all")
 
 define("MatMul", shapes.matmul, fold=np.matmul, data="all")
-define("Gemm", shapes.gemm, data="all")
+define("Gemm", shapes.gemm, fold=lambda x, weights, bias=0: x @ weights.T + bias, data="all")
 define("Conv", shapes.conv, Trait.SPATIAL, data="all", window=WindowPadding, group=int)
 define("ConvTranspose", shapes.conv_transpose, Trait.SPATIAL, data="all", window=WindowPadding)
 define("MaxPool", shapes.pool, Trait.SPATIAL | Trait.SELECTION, window=WindowPadding)

@@ -43,7 +43,10 @@ class Source:
     def signature_keys(self) -> list[str]:
         if self.format != "tflite":
             return []
-        return [signature.key for signature, _ in self.read().signatures]
+        from padconv.formats.tflite.read import signature_keys
+
+        with naming(self.label):
+            return signature_keys(mapped(self.path))
 
 
 def _escaped(text: str) -> str:
