@@ -23,7 +23,7 @@ CLEAN = ("converted", "invalid", "unsupported")
 # What Python, NumPy and struct say of their own errors. None of it tells a user anything.
 _PYTHON_WORDS = re.compile(
     r"zip\(\)|NoneType|object (is|has) no|to unpack \(|index out of range|out of bounds|unpack_from|invalid literal|"
-    r"cannot reshape|could not (be )?(broadcast|convert)|buffer (size|is|length)|positional argument|codec can't|"
+    r"cannot reshape|could not (be )?(broadcast|convert)|buffer (size must|is smaller)|positional argument|codec can't|"
     r"<class |with no identity|division (or modulo )?by zero|inhomogeneous|\w+Error\b"
 )
 _STALLED = 300  # seconds on the clock, for a child that waits without using the processor

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from padconv.reports.cost import cost_lines
 from padconv.reports.coverage import coverage_lines
-from padconv.schemas.names import with_short_names
+from padconv.schemas.names import file_names, with_short_names
 
 if TYPE_CHECKING:
     from padconv.schemas.report import Conversion, Match, Operator, Output, Report

@@ -73,7 +73,10 @@ class Tensor:
 
     @classmethod
     def constant(cls, value: Any, dtype: Any = None, quant: Quantization | None = None, name: str = "") -> Tensor:
-        data = np.asarray(value, dtype)
+        try:
+            data = np.asarray(value, dtype)
+        except OverflowError as error:  # the value comes from a file's sizes or attributes
+            raise UnsupportedError(f"it needs a constant that {np.dtype(dtype or INT64)} cannot hold") from error
         return cls(FLOAT if quant else data.dtype, data.shape, name, data, quant)
 
     @property

@@ -51,6 +51,8 @@ class WindowPadding:
         rank, auto = len(kernel), attrs.get("auto_pad") or "NOTSET"
         rules: dict[str, Rule] = {"NOTSET": "explicit", "VALID": "explicit"}
         rules |= {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
+        if not rank:
+            raise InvalidInputError("its kernel has no axes")
         if auto not in rules:
             raise InvalidInputError(f"unknown auto_pad '{auto}'")
         flat = attrs.get("pads") or [0] * 2 * rank
@@ -177,6 +179,8 @@ class WindowPadding:
     def transposed_from_onnx(self, sizes: Sequence[Dim], extra: Sequence[int], shape: Sequence[int]) -> WindowPadding:
         """Resolve ConvTranspose's `auto_pad`, `output_padding` (extra) and `output_shape` to crops."""
         odd_cell = self if self.rule == "same_upper" else replace(self, rule="same_lower")
+        if any(given and len(given) != self.rank for given in (extra, shape)):
+            raise InvalidInputError(f"output_padding and output_shape need a value for each of {self.rank} axes")
         pads = []
         for axis, (n, more) in enumerate(zip(sizes, extra or [0] * self.rank, strict=True)):
             before, after = self.pads[axis]

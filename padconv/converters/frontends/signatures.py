@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.registry import Handler
-from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, Graph, Tensor
 
 Kind = tuple[str, Callable[[Any], bool]]  # in words, and as a test
@@ -41,6 +41,7 @@ class Signature:
     variadic: bool | None  # the same for any further inputs; None if there are none
     required_attributes: frozenset[str]
     kinds: Mapping[str, Kind]
+    reserved: frozenset[str] = frozenset()  # the names of the handler's other parameters
 
     def check(self, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> None:
         given = list(inputs)
@@ -54,6 +55,8 @@ class Signature:
                 raise InvalidInputError(f"its input {index} is missing")
         if missing := self.required_attributes - attrs.keys():
             raise InvalidInputError(f"its attribute {min(missing)} is missing")
+        if clashing := self.reserved.intersection(attrs):
+            raise UnsupportedError(f"attribute {min(clashing)} is not supported")
         for name in attrs.keys() & self.kinds.keys():
             words, suits = self.kinds[name]
             if not suits(attrs[name]):
@@ -63,7 +66,7 @@ class Signature:
 @cache
 def signature_of(handler: Handler) -> Signature:
     """An input may be left out if it has a default, or if its annotation allows None."""
-    _builder, *parameters = inspect.signature(handler).parameters.values()
+    builder, *parameters = inspect.signature(handler).parameters.values()
     inputs = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     more = [p for p in parameters if p.kind is p.VAR_POSITIONAL]
     attributes = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -73,6 +76,7 @@ def signature_of(handler: Handler) -> Signature:
         _allows_none(more[0]) if more else None,
         frozenset(p.name for p in attributes if p.default is p.empty),
         {name: KINDS[kind] for name, kind in kinds.items() if kind in KINDS},
+        frozenset(p.name for p in (builder, *inputs) if p.default is p.empty or p.default is None),
     )
 
 

@@ -216,7 +216,8 @@ class Builder:
         return found
 
     def dim(self, x: Tensor, axis: int) -> Length:
-        n, axis = x.shape[axis], axis % x.rank
+        axis = symbolic.axis_of(axis, x.rank)
+        n = x.shape[axis]
         return n if isinstance(n, int) else self.length(self.slice(self.op("Shape", x), 0, axis, axis + 1))
 
     def sizes(self, x: Tensor) -> list[Length]:
@@ -251,8 +252,9 @@ class Builder:
         return x if list(perm) == list(range(x.rank)) else self.op("Transpose", x, perm=tuple(perm))
 
     def move_axis(self, x: Tensor, source: int, target: int) -> Tensor:
-        order = [axis for axis in range(x.rank) if axis != source % x.rank]
-        order.insert(target % x.rank, source % x.rank)
+        source, target = symbolic.axis_of(source, x.rank), symbolic.axis_of(target, x.rank)
+        order = [axis for axis in range(x.rank) if axis != source]
+        order.insert(target, source)
         return self.transpose(x, order)
 
     def squeeze(self, x: Tensor, *axes: int) -> Tensor:

@@ -34,6 +34,11 @@ def reduction(function: Kernel) -> Kernel:
     return lambda x, axes, keepdims: function(x, axis=axes, keepdims=keepdims)
 
 
+def extreme(function: Kernel) -> Kernel:
+    """That of no values is left to the runtime."""
+    return lambda x, axes, keepdims: function(x, axis=axes, keepdims=keepdims) if x.size else None
+
+
 def mean(x: Array, **how: Any) -> Any:
     """NumPy's own warns of an empty tensor."""
     return np.mean(x, **how) if x.size else np.sum(x, **how) / 0
@@ -44,8 +49,8 @@ def cumsum(x: Array, *, axis: int, exclusive: int, reverse: int) -> Array:
     return np.asarray(sums - x if exclusive else sums)
 
 
-def reshape(x: Array, shape: Array) -> Array:
-    return x.reshape(shape.reshape(-1).tolist())
+def reshape(x: Array, shape: Array) -> Array | None:
+    return x.reshape(shape.reshape(-1).tolist()) if x.size else None
 
 
 def expand(x: Array, shape: Array) -> Array:

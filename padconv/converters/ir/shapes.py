@@ -69,6 +69,8 @@ def reduce(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 
 
 def arg_extreme(x: Tensor, *, axis: int) -> Tensor:
+    if x.shape[axis] == 0:
+        raise InvalidInputError(f"axis {axis} has no element to choose")
     return _shaped(x, x.shape[:axis] + x.shape[axis + 1 :], INT64)
 
 
@@ -131,6 +133,8 @@ def unsqueeze(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
 
 def concat(*parts: Tensor, axis: int) -> Tensor:
     _same_type(*parts)
+    for part in parts:
+        _agree(parts[0].rank, part.rank, "its inputs' ranks")
     shape = []
     for index, column in enumerate(zip(*(part.shape for part in parts), strict=True)):
         if index == axis:
@@ -155,6 +159,8 @@ def _takes_all(n: Dim, start: Dim | None, end: Dim | None, step: int) -> bool:
 
 def strided_slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Tensor:
     changes: dict[int, Dim] = {}
+    for bounds in (starts, ends):
+        _agree(len(symbolic.items_of(bounds)), len(axes), "the numbers of its bounds and its axes")
     for axis, start, end, step in zip(axes, symbolic.items_of(starts), symbolic.items_of(ends), steps, strict=True):
         n = x.shape[axis]
         if isinstance(n, int) and isinstance(start, int) and isinstance(end, int):
@@ -168,23 +174,30 @@ def strided_slice(x: Tensor, starts: Tensor, ends: Tensor, *, axes: tuple[int, .
     return _changed(x, changes)
 
 
+def _check_indices(indices: Array, axis: int, n: Dim) -> None:
+    if indices.min() < 0 or (isinstance(n, int) and indices.max() >= n):
+        raise InvalidInputError(f"an index lies outside axis {axis} of length {n}")
+
+
 def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """Here and in GatherND and ScatterND, no index is negative."""
-    n = x.shape[axis]
-    if (
-        indices.data is not None
-        and indices.size
-        and (indices.data.min() < 0 or (isinstance(n, int) and indices.data.max() >= n))
-    ):
-        raise InvalidInputError(f"an index lies outside axis {axis} of length {n}")
+    if indices.data is not None and indices.size:
+        _check_indices(indices.data, axis, x.shape[axis])
     return _shaped(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 def gather_nd(x: Tensor, indices: Tensor) -> Tensor:
-    return _shaped(x, indices.shape[:-1] + x.shape[symbolic.fixed(indices.shape[-1]) :])
+    depth = symbolic.fixed(indices.shape[-1])
+    if depth > x.rank:
+        raise InvalidInputError(f"its indices have {depth} entries, for {x.rank} axes")
+    if indices.data is not None and indices.size and depth:
+        for axis, column in enumerate(indices.data.reshape(-1, depth).T):
+            _check_indices(column, axis, x.shape[axis])
+    return _shaped(x, indices.shape[:-1] + x.shape[depth:])
 
 
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    _agree(x.rank, len(symbolic.items_of(repeats)), "its input's rank and the number of its repeats")
     pairs = zip(x.shape, symbolic.items_of(repeats), strict=True)
     return _shaped(x, [symbolic.as_dim(symbolic.combine("Mul", n, count)) for n, count in pairs])
 

@@ -85,7 +85,7 @@ class Zip:
     def __init__(self, data: memoryview) -> None:
         with _unpacking():
             self._archive = zipfile.ZipFile(_View(data))
-            self.names = list(dict.fromkeys(e.filename for e in self._archive.infolist() if not e.is_dir()))
+            self.names = list(dict.fromkeys(name for name in self._archive.namelist() if not name.endswith("/")))
         for name in self.names:
             check_name(name)
 
