@@ -112,19 +112,3 @@ def is_quantised(path: Path) -> bool:
     return any(
         tensor["quantization_parameters"]["scales"].size for tensor in Interpreter(str(path)).get_tensor_details()
     )
-
-
-def outputs_differ(original: Path, changed: Path, model: Published) -> bool:
-    """By a thousandth of an output's largest value, or by a step. A model that does not run differs in no output."""
-    try:
-        runners = Runner(original), Runner(changed)
-        for seed in range(3):
-            feeds = runners[0].feeds(model, seed)
-            for want, got in zip(*(runner.bound(feeds)() for runner in runners)):
-                if want.shape != got.shape or not np.allclose(
-                    got, want, 0, 1e-3 * np.abs(want.astype(float)).max() + 1e-6
-                ):
-                    return True
-    except Exception:  # the runtimes' errors share no narrower base
-        return False
-    return False

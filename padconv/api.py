@@ -125,6 +125,7 @@ def verify(
     strict: bool = False,
     target: _OnnxTarget | _TFLiteTarget | None = None,
     mapping: Mapping[str, str] | None = None,
+    transposed: Sequence[str] = (),
     member: str | None = None,
     signature: str | None = None,
     tflite_runtime: _Runtime = "litert",

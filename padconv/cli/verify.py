@@ -36,6 +36,12 @@ def _mapping(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dic
 @click.option(
     "--map", "mapping", metavar="A=B", multiple=True, callback=_mapping, help="Pair an input or output. Repeatable."
 )
+@click.option(
+    "--transposed",
+    metavar="NAME",
+    multiple=True,
+    help="This input or output has its channels on another axis in B, though the shapes are equal. Repeatable.",
+)
 @flags.member_flag
 @flags.signature_flag
 @flags.verification_flags

@@ -79,6 +79,7 @@ def _section(index: int, report: Report) -> str:
         f"<p>{_text(report.summary)}</p></header>",
         _table([], [("Reference", report.a), ("Candidate", report.b)]),
         _part("Warnings", _list(report.warnings), report.warnings),
+        _part("How the interfaces differ", _list(report.interface), report.interface),
         _part("Where the values differ", f'<div class="maps">{maps}</div>{charts.KEY}', maps),
         _part("The first difference", _fault(report.fault, names)) if report.fault else "",
         _part("The error along the graph", charts.error_chart(report.steps, _text), report.steps),

@@ -92,7 +92,8 @@ def details(report: Report) -> list[str]:
 def caveats(report: Report) -> list[str]:
     """What `--strict` does not let pass."""
     warnings = _first_few([f"warning: {warning}" for warning in report.warnings], "warnings")
-    return [f"  {line}" for line in coverage_lines(report.coverage, model_names(report)) + warnings]
+    interface = _first_few([f"interface: {difference}" for difference in report.interface], "differences")
+    return [f"  {line}" for line in interface + coverage_lines(report.coverage, model_names(report)) + warnings]
 
 
 def headline(report: Report) -> str:

@@ -84,6 +84,7 @@ class VerifyOptions:
     strict: bool = False
     target: str | None = None
     mapping: Mapping[str, str] = field(default_factory=dict)
+    transposed: Sequence[str] = ()  # inputs and outputs whose layout differs though their shapes are equal
     signature: str | None = None
     tflite_runtime: str = "litert"
     timeout: float = 600
@@ -141,7 +142,7 @@ _PLAIN_VALUES: dict[str, Callable[[Any], object]] = {
     "dims": lambda dims: {name: int(size) for name, size in dims.items()},
     "layout": lambda layout: {"": layout} if isinstance(layout, str) else dict(layout),
     "mapping": dict,
-    **dict.fromkeys(["outputs", "keep_float"], _names),
+    **dict.fromkeys(["outputs", "keep_float", "transposed"], _names),
     **dict.fromkeys(["mean", "std"], _numbers),
     **dict.fromkeys(["inputs", "calibrate", "repro"], Path),
 }

@@ -96,6 +96,7 @@ class Report:
     outputs: list[Output] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     fault: Fault | None = None
+    interface: list[str] = field(default_factory=list)  # why one model cannot be swapped for the other
     coverage: CoverageReport | None = None
     cost: Cost | None = None
     heat_maps: list[HeatMap] = field(default_factory=list, repr=False)

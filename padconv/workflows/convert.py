@@ -9,12 +9,12 @@ from pathlib import Path
 
 from padconv.formats.containers.source import Source, scratch_folder
 from padconv.formats.staging import staged
-from padconv.runtimes.process import Child, Job, Origin
 from padconv.schemas.errors import InvalidInputError, MismatchError, owning_bugs
 from padconv.schemas.model import other
 from padconv.schemas.options import TARGETS, ConvertOptions, VerifyOptions
 from padconv.schemas.report import Conversion
-from padconv.workflows.draft import Progress, converting, read_source, write_draft
+from padconv.verification.job import Child, Job, Origin
+from padconv.workflows.draft import Progress, converting, origin_of, read_source, write_draft
 
 
 def convert_file(
@@ -59,4 +59,4 @@ def _write(
         imported = pipeline.import_model(read_source(source, output, context), options, context)
         model = pipeline.export_model(imported, other(source.format), options, context)
         conversion = write_draft(model, imported, source, output, draft, context)
-    return conversion, Origin(tuple(options.outputs), imported.moved)
+    return conversion, origin_of(model, imported, options)

@@ -1,4 +1,4 @@
-"""The two ends of every conversion: read the source, and write the draft that is then verified."""
+"""What every conversion does: read the source, and write the draft that is then verified."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ import numpy as np
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.staging import check_writable, write_model, writing
 from padconv.schemas.model import Model
+from padconv.schemas.options import ConvertOptions
 from padconv.schemas.report import Conversion
+from padconv.verification.job import Origin
 
 if TYPE_CHECKING:
     from padconv.converters.ir.builder import Context
@@ -52,3 +54,14 @@ def write_draft(
     notes += [f"the weights are in {p.name}; keep it beside the model" for p in draft.parent.iterdir() if p != draft]
     after = sum(1 for _ in model.graph.walk())
     return Conversion(source.label, output, imported.operators_before, after, notes, None)
+
+
+def origin_of(model: Model, imported: Imported, options: ConvertOptions) -> Origin:
+    """What the verifier needs to know of how `model` was made."""
+    sources = {node.output.name: node.name for node in model.graph.walk() if node.outputs and node.name}
+    return Origin(
+        outputs=tuple(options.outputs),
+        moved=imported.moved,
+        retyped=options.io_type is not None,
+        source_nodes=sources if options.target else {},
+    )

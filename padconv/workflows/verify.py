@@ -10,11 +10,11 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from padconv.formats.containers.source import Source, open_all, open_one
-from padconv.runtimes.process import Child, Job
 from padconv.schemas.errors import InternalError, InvalidInputError, PadconvError, UnsupportedError, owning_bugs
 from padconv.schemas.model import other
 from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Report, Verdict
+from padconv.verification.job import Child, Job
 from padconv.workflows.draft import Progress
 from padconv.workflows.paths import is_named_as_model, model_files, renamed
 

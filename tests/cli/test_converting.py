@@ -53,7 +53,9 @@ def test_a_wrong_conversion_is_not_written(tmp_path, model, faulty):
     faulty(lambda graph: graph.nodes[0].attrs.update(mode=1))
     (output := tmp_path / "model.tflite").write_bytes(b"earlier")
     result = padconv_command("onnx2tflite", model, "-o", output)
-    assert result.code == 1 and "A pads reflect, B pads symmetric; nothing was written" in result.err
+    assert (
+        result.code == 1 and "model.onnx pads reflect, model.tflite pads symmetric; nothing was written" in result.err
+    )
     with pytest.raises(padconv.MismatchError) as raised:
         padconv.onnx_to_tflite(model, output)
     assert raised.value.report.fault.b.type == "MIRROR_PAD"
@@ -65,8 +67,8 @@ def test_a_wrong_conversion_is_not_written(tmp_path, model, faulty):
     ("spoil", "told"),
     [
         (lambda graph: setattr(graph.outputs[0], "name", "other"), "the interface changed"),
-        (lambda graph: setattr(graph.nodes[0], "version", 99), "B does not load"),
-        (lambda graph: graph.nodes[0].inputs.pop(), "B does not run"),
+        (lambda graph: setattr(graph.nodes[0], "version", 99), "model.tflite does not load"),
+        (lambda graph: graph.nodes[0].inputs.pop(), "model.tflite does not run"),
     ],
 )
 def test_a_conversion_that_is_renamed_or_does_not_run_is_wrong(model, faulty, spoil, told):
@@ -88,11 +90,11 @@ def test_what_cannot_be_verified_is_written_and_said_to_be(tmp_path):
 
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):
-    text = "(float[3,3] x) => (float y, float[3,3] z) { a = RandomUniformLike(x) z = RandomUniformLike(a) y = Det(z) }"
+    text = "(float[3,3] x) => (float y, float[3,3] z) { a = Unknown(x) z = Unknown(a) y = Unheard(z) }"
     result = padconv_command("onnx2tflite", onnx_file(tmp_path / "a.onnx", text), "--json")
     assert result.code == 3 and len(result.err.splitlines()) == 1
     blockers = [(b["operator"], b["count"], b["node"]) for b in result.json["blockers"]]
-    assert blockers == [("RandomUniformLike", 2, "a"), ("Det", 1, "y")]
+    assert blockers == [("Unknown", 2, "a"), ("Unheard", 1, "y")]
 
 
 @pytest.mark.parametrize("shape", ["in:0:2,3,5", "in:0:2x3x5", "2x3x5", "[2, 3, 5]", "in:0:[2, 3, 5]", "(2,?,5)"])

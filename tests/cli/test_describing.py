@@ -59,10 +59,10 @@ def test_quantisation_and_counts(tmp_path):
 
 
 def test_blockers_are_shown_and_are_no_error(tmp_path):
-    text = "(float[3,3] x) => (float y) { p = Pad(x, pads) y = Det(p) }"
+    text = "(float[3,3] x) => (float y) { p = Pad(x, pads) y = Unknown(p) }"
     result = padconv_command("inspect", onnx_file(tmp_path / "a.onnx", text, pads=np.array([1, 0, 0, 1])))
     assert result.code == 0 and "Pad: constant 0 [(1, 0), (0, 1)] at 'p'" in result.out
-    assert result.out.endswith("blockers:\n  Det x1 (node 'y'): not supported\n")
+    assert result.out.endswith("blockers:\n  Unknown x1 (node 'y'): not supported\n")
 
 
 def test_ops_lists_both_directions():

@@ -17,8 +17,8 @@ from support.running import convert
 
 import padconv
 from padconv.formats.containers.source import open_one
-from padconv.runtimes.process import Child, Job
 from padconv.schemas.options import VerifyOptions
+from padconv.verification.job import Child, Job
 
 
 def pair(folder, name, mode="reflect", **names):
@@ -66,7 +66,7 @@ def test_a_folder_exits_with_its_worst_result(tmp_path):
     assert result.code == result.json["exit_code"] == 1 and (tmp_path / "repro/wrong/repro.json").exists()
     suite = ElementTree.parse(junit).find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "1", "2"]
-    assert "A pads edge" in suite.find("testcase/failure").get("message")
+    assert "wrong.tflite pads edge" in suite.find("testcase/failure").get("message")
 
 
 def test_two_folders_pair_their_models_by_name(tmp_path):
@@ -122,7 +122,10 @@ def test_a_crash_is_a_message_and_the_next_pair_still_runs(tmp_path, endless):
 
     with Child(crash) as child, open_one(endless) as bad, open_one(padded(tmp_path / "a.onnx")) as good:
         report = child.run(Job(bad, bad, VerifyOptions()))
-        assert report.exit_code == 4 and "the runtime crashed (Segmentation fault) while running A" in report.summary
+        assert (
+            report.exit_code == 4
+            and "the runtime crashed (Segmentation fault) while running endless.onnx" in report.summary
+        )
         child.progress = None
         assert child.run(Job(good, good, VerifyOptions())).ok
 

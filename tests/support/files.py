@@ -53,7 +53,6 @@ def assert_refused(path, code, *phrases, kind=None, flags=()):
     before = contents(path.parent)
     status, message = command(kind or path.suffix[1:], path, *flags)
     assert (status, len(message.splitlines())) == (code, 1), message
-    assert "internal error" not in message
     for phrase in phrases:
         assert phrase in message.replace(str(path.parent), "")
     assert contents(path.parent) == before

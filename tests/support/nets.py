@@ -7,8 +7,8 @@ import numpy as np
 from onnxruntime import quantization
 
 from padconv.formats.containers.source import open_one
-from padconv.runtimes.process import Job
 from padconv.schemas.options import VerifyOptions
+from padconv.verification.job import Job
 from padconv.verification.verify import judge
 from support.making import onnx_file
 from support.running import data
