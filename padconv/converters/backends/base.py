@@ -11,8 +11,8 @@ from padconv.converters import registry
 from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context, Value
-from padconv.converters.targets.profile import Profile
-from padconv.schemas.errors import Blocker, UnsupportedError
+from padconv.converters.targets.profile import Profile, by_operator
+from padconv.schemas.errors import Refusals, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, DType, Graph, Node, Tensor, name_set
 from padconv.schemas.quantization import Quantization
 
@@ -34,6 +34,7 @@ class Backend(Builder):
     def __init__(self, context: Context, profile: Profile, byte: DType, rounding: bool = False) -> None:
         super().__init__(context)
         self.profile, self.ranks = profile, profile.ranks
+        self.lowerings = by_operator(profile.lowerings)
         self.byte = byte
         self.half = context.half_weights or rounding  # store as float16 the weights that lose nothing by it
         self.rounding = rounding  # and the others too, where float16 has the range
@@ -116,7 +117,7 @@ class Backend(Builder):
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor], progress: bool = False) -> list[Tensor]:
         self.values.update(zip(graph.inputs, arguments, strict=True))
-        label, blockers = self.label, list[Blocker]()
+        label, refusals = self.label, Refusals()
         for index, node in enumerate(graph.nodes):
             if progress and index % 256 == 0:
                 self.context.progress("writing operators", index / len(graph.nodes))
@@ -129,20 +130,23 @@ class Backend(Builder):
                     Node(node.op, [self.value(t) for t in node.inputs], outputs, node.attrs, self.label)
                 )
             except UnsupportedError as error:
-                blockers += error.blockers or [Blocker(node.op, node.label, str(error))]
+                refusals.add(error, node.op, node.label)
                 results = outputs
             for tensor, result in zip(node.outputs, results):
                 adopt_name(result, tensor.name)
                 self.values[tensor] = result
         self.label = label
-        if blockers:
-            raise UnsupportedError.listing(blockers)
+        refusals.raise_if_any()
         return [self.value(tensor) for tensor in graph.outputs]
 
     def place(self, node: Node) -> list[Tensor]:
         quantised = any(t.quant for t in node.inputs) or any(t.quant for t in node.outputs)
         if quantised and node.op not in ("Requantize", "Raw", "Real", "Shape") and not self.runs_quantised(node):
             return self.in_float(node)
+        for lowering in self.lowerings.get(node.op, ()):
+            if (lowered := lowering(self, node)) is not None:
+                pairs = zip(registry.results(lowered), node.outputs, strict=True)
+                return [self.requantize(new, old.quant) for new, old in pairs]
         types = None if quantised else self.kernel_types(node)
         if types is not None and (dtype := op_defs.data_inputs(node)[0].dtype).name not in types:
             return self._in_wider_type(node, dtype, types)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -67,6 +65,9 @@ class TFLiteBackend(Backend):
 
     def dequantize(self, x: Tensor) -> Tensor:
         assert x.quant is not None
+        if x.quant.block_size:  # DEQUANTIZE knows no blocks
+            self.context.note("blockwise weights that no kernel of the target takes became floats")
+            return Tensor.constant(x.value, name=x.name)
         if x.data is not None and (x.stored.itemsize > 1 or x.data.size < 16):
             return Tensor.constant(x.value, name=x.name)
         if x.data is not None:
@@ -93,8 +94,8 @@ class TFLiteBackend(Backend):
         """Weights in TFLite's order of axes. Quantised ones are reordered as stored, before their DEQUANTIZE."""
         if weights.producer is not None and weights.op == "DEQUANTIZE" and weights.producer.inputs[0].data is not None:
             return self.as_float(self.transpose(weights.producer.inputs[0], perm))
-        if weights.quant is not None and weights.quant.packed and not takes_four_bits(self.current):
-            weights = Tensor.constant(weights.data, quant=replace(weights.quant, packed=False), name=weights.name)
+        if weights.quant is not None and weights.quant.bits == 4 and not takes_four_bits(self.current):
+            weights = Tensor.constant(weights.data, quant=weights.quant.with_bits(8), name=weights.name)
         result = self.transpose(weights, perm)
         result.name = result.name or weights.name
         return result
@@ -136,29 +137,11 @@ def _needs_unsigned(graph: Graph) -> bool:
     layers = [n for n in graph.walk() if n.op in ("Conv", "Gemm", "ConvTranspose") and n.inputs[0].quant]
     quants = [quant for node in layers if (quant := node.inputs[1].quant) and quant.dtype.itemsize == 1]
     unsigned = sum(not quant.symmetric and quant.axis is None for quant in quants)
-    return unsigned > sum(quant.symmetric and (quant.axis is not None or quant.packed) for quant in quants)
-
-
-def _is_weights(x: Tensor) -> bool:
-    """Whether `x` is a constant, or rows of one."""
-    return (x.producer.inputs[0] if x.producer and x.op == "GATHER" else x).data is not None
-
-
-def float_operators(graph: Graph) -> Counter[str]:
-    """The TFLite operators that compute in float on what has been quantised."""
-    found, floats = Counter[str](), set[Tensor]()
-    for node in graph.walk():
-        widens = node.op == "DEQUANTIZE" and not _is_weights(node.inputs[0])
-        computes = node.op != "QUANTIZE" and not floats.isdisjoint(node.inputs)
-        if widens or computes:
-            floats.update(t for t in node.outputs if t.stored == FLOAT)
-        if computes and node.op not in ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "SHAPE"):
-            found[node.op] += 1
-    return found
+    return unsigned > sum(quant.symmetric and (quant.axis is not None or quant.bits == 4) for quant in quants)
 
 
 def ir_to_tflite(graph: Graph, context: Context, profile: Profile, fp16: bool) -> Graph:
-    backend = TFLiteBackend(context, profile, _needs_unsigned(graph), fp16)
+    backend = TFLiteBackend(context, profile, profile.unsigned_layers and _needs_unsigned(graph), fp16)
     result = backend.main(graph)
     result.outputs = backend.own_outputs(result.outputs)
     return result

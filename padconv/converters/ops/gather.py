@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, product
-from padconv.converters.ops.common.forms import from_start, linear_indices, one_hot, requantize_to_output
+from padconv.converters.ops.common.blockwise import gather_rows
+from padconv.converters.ops.common.forms import (
+    coordinates_from_start,
+    from_start,
+    linear_indices,
+    one_hot,
+    requantize_to_output,
+)
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, SymbolicDim, Tensor
@@ -66,10 +74,13 @@ from_onnx("NonZero")(lambda b, x: b.transpose(b.op("NonZero", b.with_rank(x, 1))
 @from_onnx("GatherND")
 def gather_nd_from_onnx(b: OnnxFrontend, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     sizes, depth, batch_dims = b.sizes(x), symbolic.fixed(indices.shape[-1]), symbolic.axis_of(batch_dims, indices.rank)
-    indices = from_start(b, b.cast(indices, INT64), b.vector(sizes[batch_dims : batch_dims + depth]))
+    if batch_dims + depth > x.rank:
+        raise InvalidInputError(f"its indices name {batch_dims + depth} axes of a tensor of rank {x.rank}")
+    indexed, batches = sizes[batch_dims : batch_dims + depth], product(sizes[:batch_dims])
+    indices = coordinates_from_start(b, b.cast(indices, INT64), indexed, batches)
     if batch_dims:
         batch = b.expand_as(_batch_offsets(b, x, batch_dims, indices.rank), b.slice(indices, -1, 0, 1))
-        x, indices = b.reshape(x, [product(sizes[:batch_dims]), *sizes[batch_dims:]]), b.concat([batch, indices], -1)
+        x, indices = b.reshape(x, [batches, *sizes[batch_dims:]]), b.concat([batch, indices], -1)
     return b.op("GatherND", x, indices)
 
 
@@ -91,9 +102,20 @@ def compress_from_onnx(b: OnnxFrontend, x: Tensor, condition: Tensor, *, axis: i
     return b.gather(b.reshape(x, [-1]) if axis is None else x, b.reshape(b.op("NonZero", condition), [-1]), axis or 0)
 
 
-to_tflite("Gather")(
-    lambda b, x, indices, axis: b.emit("GATHER", requantize_to_output(b, x), _indices(b, indices), axis=axis)
-)
+@to_tflite("Gather")
+def gather_to_tflite(b: TFLiteBackend, x: Tensor, indices: Tensor, *, axis: int) -> Tensor | list[Tensor]:
+    if x.quant is not None and b.out.quant is None:
+        return gather_rows(b, x, indices)
+    return b.emit("GATHER", requantize_to_output(b, x), _indices(b, indices), axis=axis)
+
+
+@to_onnx("Gather")
+def gather_to_onnx(b: OnnxBackend, x: Tensor, indices: Tensor, *, axis: int) -> Tensor | list[Tensor]:
+    if x.quant is not None and b.out.quant is None:
+        return gather_rows(b, x, indices)
+    return b.emit("Gather", x, indices, axis=axis)
+
+
 to_tflite("GatherND")(lambda b, x, indices: b.emit("GATHER_ND", requantize_to_output(b, x), _indices(b, indices)))
 to_tflite("NonZero")(lambda b, x: b.emit("WHERE", x))
 to_onnx("NonZero")(lambda b, x: b.transpose(b.emit("NonZero", x, out=[Tensor(INT64, b.out.shape[::-1])])[0], (1, 0)))

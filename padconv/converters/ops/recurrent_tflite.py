@@ -48,7 +48,7 @@ def _joined(b: Builder, parts: Operands) -> Tensor:
     quants = [
         t.quant
         for t in given
-        if t.quant and t.data is not None and t.stored == np.int8 and t.quant.symmetric and not t.quant.packed
+        if t.quant and t.data is not None and t.stored == np.int8 and t.quant.symmetric and t.quant.bits == 8
     ]
     if len(quants) < len(given):
         return b.concat([b.requantize(t, None) for t in given], 0)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rule
 from padconv.schemas import limits
-from padconv.schemas.graph import Node
+from padconv.schemas.graph import Node, Tensor
 from padconv.schemas.model import Format
+
+# Given a backend and an IR node that it is about to write: the node's results from other operators, or None.
+Lowering: TypeAlias = Callable[[Any, Node], Tensor | Sequence[Tensor] | None]
 
 
 @dataclass(frozen=True)
@@ -41,4 +45,17 @@ class Profile:
     ranks: Ranks = Ranks()
     tuning: tuple[Mapping[str, Rule], ...] = ()  # equal forms that cost it less, chosen with the last simplifications
     legalization: tuple[Pass, ...] = ()  # on the IR, just before the backend: forms that it runs rightly
+    # Inside the backend, where they also see the IR operators that handlers and other lowerings make.
+    lowerings: tuple[Mapping[str, Lowering], ...] = ()
+    unsigned_layers: bool = True  # whether it has convolutions and dense layers on uint8
     workarounds: tuple[Pass, ...] = ()  # on the format's own operators, just before they are written
+
+
+def by_operator(tables: Sequence[Mapping[str, Lowering]]) -> dict[str, list[Lowering]]:
+    """A table's keys are names of operators, with spaces between them."""
+    found: dict[str, list[Lowering]] = {}
+    for table in tables:
+        for ops, lowering in table.items():
+            for op in ops.split():
+                found.setdefault(op, []).append(lowering)
+    return found

@@ -37,15 +37,34 @@ def merge_axes(b: Builder, x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor
 
 
 def from_start(b: Builder, indices: Tensor, n: Length | Tensor) -> Tensor:
-    """ONNX counts a negative index from the end."""
+    """ONNX counts a negative index from the end. One that is out of range stays so, and fails the run as in ONNX.
+
+    A tensor `n` holds the lengths of the axes that the last axis of `indices` indexes.
+    """
     indices = indices if indices.dtype in (INT32, INT64) else b.cast(indices, INT32)
-    if _never_negative(indices):
+    if isinstance(n, Tensor):
+        return coordinates_from_start(b, indices, b.lengths(n))
+    return _counted_from_start(b, indices, b.scalar(n, indices.dtype))
+
+
+def coordinates_from_start(b: Builder, indices: Tensor, sizes: Sequence[Length], batches: Length = 1) -> Tensor:
+    """Indices into several axes at once. TFLite checks only the offset that they add up to."""
+    beyond = [product([batches, *sizes[: axis + 1]]) for axis in range(len(sizes))]
+    return _checked(b, indices, b.vector(sizes), b.vector(beyond))
+
+
+def _checked(b: Builder, indices: Tensor, length: Tensor, beyond: Tensor) -> Tensor:
+    """An index outside its axis would reach a neighbouring row. `beyond` replaces it, and leaves the whole tensor."""
+    length = b.cast(length, indices.dtype)
+    counted = _counted_from_start(b, indices, length)
+    inside = b.op("And", b.op("GreaterOrEqual", counted, 0), b.op("Less", counted, length))
+    return b.where(inside, counted, b.cast(beyond, indices.dtype))
+
+
+def _counted_from_start(b: Builder, indices: Tensor, length: Tensor) -> Tensor:
+    if _never_negative(indices) or (indices.data is not None and indices.data.min(initial=0) >= 0):
         return indices
-    length = b.cast(n, indices.dtype) if isinstance(n, Tensor) else b.scalar(n, indices.dtype)
-    if indices.data is None:
-        return b.op("Mod", indices, b.op("Max", length, 1))  # no index into an empty axis is no error
-    negative = (indices.data < 0).astype(indices.dtype)
-    return b.add(indices, b.mul(length, negative)) if negative.any() else indices
+    return b.sub(indices, b.mul(b.clip(indices, -1, 0), length))  # every engine has these, and not all can select
 
 
 def _never_negative(indices: Tensor) -> bool:
@@ -84,7 +103,7 @@ def linear_indices(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         if other != axis:
             steps = b.mul(b.arange(0, b.dim(indices, other)), b.scalar(product(sizes[other + 1 :])))
             offset = b.add(b.along(steps, other, x.rank), offset)
-    chosen = from_start(b, b.cast(indices, INT64), sizes[axis])
+    chosen = _checked(b, b.cast(indices, INT64), b.scalar(sizes[axis]), b.scalar(product(sizes[: axis + 1])))
     return b.add(b.mul(chosen, b.scalar(product(sizes[axis + 1 :]))), offset)
 
 

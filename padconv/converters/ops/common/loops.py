@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.errors import DynamicShapeError, InvalidInputError, UnsupportedError
 from padconv.schemas.graph import BOOL, INT64, OPAQUE, Dim, Graph, Shape, SymbolicDim, Tensor
 
 B = TypeVar("B", bound=Builder)
@@ -21,8 +21,8 @@ def _common_shape(a: Tensor, b: Tensor) -> Shape:
     if a.dtype != b.dtype:
         raise InvalidInputError(f"a value is {a.dtype} on one path and {b.dtype} on another")
     if a.rank != b.rank:
-        raise UnsupportedError(
-            f"a value has rank {a.rank} on one path and {b.rank} on another, so it {symbolic.NEEDS_FIXED_SIZE}"
+        raise DynamicShapeError(
+            f"a value has rank {a.rank} on one path and {b.rank} on another, so it needs a fixed size"
         )
     return tuple(m if m == n else SymbolicDim() for m, n in zip(a.shape, b.shape))
 
