@@ -55,6 +55,8 @@ class OnnxBackend(Backend):
 
     def runs_quantised(self, node: Node) -> bool:
         """ONNX Runtime finds integer kernels by itself, except for these, which their handlers see to."""
+        if node.op == "Gather":
+            return weight_kernels.is_row_lookup(node)
         if node.op == "Gemm":
             if weight_kernels.is_dynamic_range_layer(node) or weight_kernels.is_blockwise_layer(node):
                 return True
@@ -76,6 +78,10 @@ class OnnxBackend(Backend):
         if layer and any(self.as_float(t).data is not None for t in node.inputs[1:]):
             # Between DequantizeLinear and QuantizeLinear, ONNX Runtime would quantise the float operands itself.
             node.inputs[0] = self.emit("Sum", self.as_float(x), out=[Tensor(FLOAT, x.shape)])[0]
+        bias = node.input(2)
+        if node.op == "Gemm" and bias.data is not None and node.inputs[1].stored == np.int8:
+            # OpenCV cannot load int8 weights with a dequantised bias. ONNX Runtime finds the same integers again.
+            node.inputs[2] = Tensor.constant(bias.value, name=bias.name)
         return super().in_float(node)
 
     def _parameters(self, quant: Quantization, packed_as: Any = None) -> tuple[Tensor, Tensor, dict[str, Any]]:
