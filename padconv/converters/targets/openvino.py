@@ -1,0 +1,84 @@
+"""OpenVINO on a processor. It runs what ONNX Runtime does; each rule here is for one thing that it gets wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from padconv.converters.ir import op_defs, symbolic
+from padconv.converters.ir.builder import Context
+from padconv.converters.passes.manager import Pass, rule_pass
+from padconv.converters.passes.rewriter import Rewriter
+from padconv.converters.targets import onnx_runtime
+from padconv.schemas.errors import Refusals, UnsupportedError
+from padconv.schemas.graph import ABSENT, BOOL, FLOAT, INT64, Graph, Node, Tensor, name_set
+from padconv.schemas.pad import padded_axes
+
+_RECURRENT = name_set("LSTM GRU RNN")
+_INT32 = np.iinfo(np.int32)
+
+
+def _select_the_fill(b: Rewriter, node: Node) -> Tensor | None:
+    """Its Pad takes a fill that is computed at run time for zero, and rounds an integer one to float32."""
+    x, spec, fill = node.inputs[0], node.attrs["spec"], node.input(2)
+    if fill is ABSENT:
+        if spec.mode != "constant" or x.dtype.kind not in "iu" or int(np.float32(spec.fill)) == spec.fill:
+            return None
+        fill = Tensor.constant(spec.fill, x.dtype)
+    zeros, padded = replace(spec, fill=0), padded_axes(spec)
+    ones = b.full([b.dim(x, axis) if axis in padded else 1 for axis in range(x.rank)], 1, FLOAT)
+    inside = b.cast(b.op("Pad", ones, node.input(1), spec=zeros), BOOL)
+    return b.where(inside, b.op("Pad", x, node.input(1), spec=zeros), fill)
+
+
+def _normalize_with_unit_bias(b: Rewriter, node: Node) -> Tensor | None:
+    """Its LRN drops the fraction of the bias. A bias of 1 gives the same results, but for a factor."""
+    alpha, beta, bias = (node.attrs[key] for key in ("alpha", "beta", "bias"))
+    if bias <= 0 or bias == int(bias):
+        return None
+    return b.mul(b.copy(node, alpha=alpha / bias, bias=1.0)[0], bias**-beta)
+
+
+def _needs_64_bits(x: Tensor) -> bool:
+    """It clamps constants, so a slice's bound that stands for the end of an axis keeps its meaning."""
+    if x.dtype != INT64 or x.data is None:
+        return False
+    wide = x.data[(x.data < _INT32.min) | (x.data > _INT32.max)]
+    return not np.isin(wide, (symbolic.END, -symbolic.END)).all()
+
+
+def _refuse_wide_integers(graph: Graph, context: Context) -> None:
+    """It computes int64 as int32. Constants can be checked for that; inputs cannot."""
+    refusals = Refusals()
+    for node in graph.walk():
+        if any(map(_needs_64_bits, op_defs.data_inputs(node))):
+            error = UnsupportedError("OpenVINO computes int64 in 32 bits, and a constant here needs more")
+            refusals.add(error, node.op, node.label)
+    refusals.raise_if_any()
+    for tensor in graph.inputs:
+        if tensor.dtype == INT64:
+            context.note(f"OpenVINO computes int64 in 32 bits, so input '{tensor.name}' has to fit in those")
+
+
+def _separate_recurrent_inputs(graph: Graph, _: Context) -> None:
+    """Of two recurrent layers that read one input of the model, one is wrong. It would remove a plainer copy."""
+    read: set[Tensor] = set()
+    for node in [node for node in graph.nodes if node.op in _RECURRENT]:
+        x = node.inputs[0]
+        if x in read and x in graph.inputs:
+            copy = Node("Max", [x, x], [Tensor(x.dtype, x.shape)], name=node.name)
+            graph.nodes.insert(graph.nodes.index(node), copy)
+            node.inputs[0] = copy.output
+        read.add(x)
+
+
+PROFILE = replace(
+    onnx_runtime.PROFILE,
+    engine="OpenVINO",
+    legalization=(
+        rule_pass("select fills and rescale LRN", {"Pad": _select_the_fill, "LRN": _normalize_with_unit_bias}),
+        Pass("refuse wide integers", _refuse_wide_integers),
+    ),
+    workarounds=(*onnx_runtime.PROFILE.workarounds, Pass("separate recurrent inputs", _separate_recurrent_inputs)),
+)
