@@ -73,6 +73,14 @@ def _as_matrix(b: Backend, x: Tensor, weights: Tensor, bias: Tensor | None) -> T
     return b.reshape(y, [*b.sizes(x)[:-1], b.dim(weights, 0)])
 
 
+def _before_squeeze(x: Tensor) -> Tensor:
+    """The kernel drops leading axes of length 1 by itself. It can flatten others too, but not rightly on a GPU."""
+    if x.rank != 2 or x.producer is None or x.op != "RESHAPE":
+        return x
+    source = x.producer.inputs[0]
+    return source if 1 < source.rank <= 4 and source.size == source.shape[-1] == x.shape[-1] else x
+
+
 @to_tflite("Gemm")
 def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
     if x.rank > b.ranks.dense:
@@ -83,16 +91,8 @@ def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | 
     if weights.quant is not None and dynamic_range:
         weights = b.requantize(weights, weights.quant.stored_as(np.int8))
     bias = bias_to_tflite(b, x, weights, bias, weights.shape[0])
-    keep, maker = x.rank != 2, x.producer
-    if (
-        not keep
-        and maker is not None
-        and maker.op == "RESHAPE"
-        and maker.inputs[0].size
-        and 1 < maker.inputs[0].rank <= 4
-    ):
-        x = maker.inputs[0]  # the kernel flattens its input by itself
-    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=keep, asymmetric_quantize_inputs=dynamic_range)
+    options = {"keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": dynamic_range}
+    return b.emit("FULLY_CONNECTED", _before_squeeze(x), weights, bias, **options)
 
 
 def _before_swap(x: Tensor) -> Tensor | None:

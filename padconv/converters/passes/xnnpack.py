@@ -49,12 +49,22 @@ def _gated_residual(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
+def _has_positive_floor(x: Tensor) -> bool:
+    """XNNPACK's RSQRT gives NaN for zero. A norm adds an epsilon, or has one as a lower bound."""
+    if x.producer is not None and x.op == "Clip":
+        return bool(x.producer.attrs["low"] > 0)
+    found = with_constant(x, "Add", "Max")
+    return found is not None and bool((found[1] > 0).all())
+
+
 def _inverse_root(b: Rewriter, node: Node) -> Tensor | None:
     """Dividing one, or a large tensor, by the root of a small one."""
     (x, y), root = node.inputs, b.only(node.inputs[1], "Sqrt")
-    if root is not None and x.scalar() == 1 and y.shape == node.output.shape:
+    if root is None or not (root.inputs[0].quant or _has_positive_floor(root.inputs[0])):
+        return None
+    if x.scalar() == 1 and y.shape == node.output.shape:
         return b.op("Rsqrt", root.inputs[0], out_quant=node.output.quant)
-    if root is None or node.output.quant or y.shape == x.shape:
+    if node.output.quant or y.shape == x.shape:
         return None
     return b.mul(x, b.op("Rsqrt", root.inputs[0]))
 
