@@ -80,13 +80,13 @@ def _pin(image: Tensor, nhwc: bool, export: Export) -> tuple[int, int]:
 def _rescale(model: Model, export: Export, size: tuple[int, int], normalise: bool) -> None:
     """Multiply the coordinates in each output of three axes, as Ultralytics does."""
     graph, states = model.graph, list(model.metadata.states)
-    shapes = [tensor.shape for tensor in pipeline.to_ir(model, Context()).outputs]
+    inferred = pipeline.to_ir(model, Context()).outputs  # a file need not declare the types of its outputs
     model.metadata.states = states
-    for index, (tensor, shape) in enumerate(zip(graph.outputs, shapes)):
-        if len(shape) != 3:
+    for index, (tensor, known) in enumerate(zip(graph.outputs, inferred)):
+        if len(shape := known.shape) != 3:
             continue
-        if tensor.dtype != FLOAT:
-            raise UnsupportedError(f"output '{tensor.name}' is {tensor.dtype}, and Ultralytics expects coordinates")
+        if known.dtype != FLOAT:
+            raise UnsupportedError(f"output '{tensor.name}' is {known.dtype}, and Ultralytics expects coordinates")
         result = Tensor(FLOAT, shape, tensor.name)
         tensor.name = f"{tensor.name}/unscaled"
         if tensor.quant is not None:
