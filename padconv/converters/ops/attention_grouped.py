@@ -14,7 +14,7 @@ from padconv.converters.ops.attention_parts import Attention, check_rank, earlie
 from padconv.converters.ops.attention_rotary import positions_from, rotate
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import FLOAT, INT64, Tensor
+from padconv.schemas.graph import FLOAT, INT64, SymbolicDim, Tensor
 
 _PAST_KEY, _LAST_POSITIONS = 3, 5  # places among the inputs
 # Attributes that change nothing at these values, and are not supported at any other.
@@ -60,12 +60,15 @@ class _Step:
 
 
 def _past_length(b: OnnxFrontend, past: Tensor | None) -> Length:
-    """Read from the first layer whose cache has the same length."""
+    """Read from the first layer whose cache has a length of the same name."""
     if past is None:
         return 0
+    check_rank(past, "cache", 4)
     layers = b.users.get(b.source.inputs[_LAST_POSITIONS], [])
     first = b.values.get(layers[0].input(_PAST_KEY), past) if b.source in layers else past
-    return b.dim(first if first.rank == 4 and first.shape[2] is past.shape[2] else past, 2)
+    own, other = past.shape[2], first.shape[2] if first.rank == 4 else 0
+    same = isinstance(own, SymbolicDim) and isinstance(other, SymbolicDim) and own.name and own.name == other.name
+    return b.dim(first if same else past, 2)
 
 
 def _step(b: OnnxFrontend, query: Tensor, past: Tensor | None, last_positions: Tensor, total: Tensor) -> _Step:

@@ -9,7 +9,7 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.matmul import swapped
 from padconv.schemas.errors import InvalidInputError
-from padconv.schemas.graph import FLOAT, Tensor
+from padconv.schemas.graph import FLOAT, Dim, Tensor
 
 # Added to the score of a key that must get no weight. Two of these still add up to a finite number.
 HIDDEN = -1e30
@@ -29,6 +29,12 @@ def earliest_size(b: Builder, x: Tensor, axis: int) -> Length:
             break
         x, axis = earlier, earlier.shape.index(length)
     return b.dim(x, axis)
+
+
+def known_shape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """State what an operator demands: broadcasting cannot tell that two inputs' dynamic lengths are one."""
+    x.shape = tuple(own if isinstance(own, int) or isinstance(n, int) else n for own, n in zip(x.shape, shape))
+    return x
 
 
 def head_size(x: Tensor, heads: int) -> int:
@@ -83,7 +89,8 @@ class Attention:
         self.group = self.heads // self.key_heads
         self.batch, self.length = earliest_size(b, query, 0), earliest_size(b, query, 2)
         scaled = b.mul(query, scale or 1 / math.sqrt(symbolic.fixed(query.shape[3])))
-        self.scores = b.op("MatMul", self._stacked(scaled), swapped(b, key))
+        rows = self._stacked(scaled)
+        self.scores = known_shape(b.op("MatMul", rows, swapped(b, key)), (*rows.shape[:3], key.shape[2]))
 
     def _reshaped(self, x: Tensor, batch: Length, middle: Sequence[Length]) -> Tensor:
         return x if self.group == 1 else self.b.reshape(x, [batch, *middle, self.b.dim(x, 3)])
@@ -98,7 +105,7 @@ class Attention:
         """`bias` is [batch or 1, heads or 1, sequence, keys]; without groups, any shape that broadcasts."""
         check_rank(bias, "bias or mask", 4)
         stacked = self.b.concat([bias] * self.group, 2) if bias.shape[1] == 1 else self._stacked(bias)
-        self.scores = self.b.add(self.scores, stacked)
+        self.scores = known_shape(self.b.add(self.scores, stacked), self.scores.shape)
 
     def cap(self, limit: float) -> None:
         self.scores = self.b.mul(self.b.op("Tanh", self.b.div(self.scores, limit)), limit)
@@ -113,4 +120,5 @@ class Attention:
 
     def result(self, weights: Tensor, value: Tensor) -> Tensor:
         """Of shape [batch, sequence, heads * head size]."""
-        return merge_heads(self.b, self.unstacked(self.b.op("MatMul", weights, value)))
+        mixed = known_shape(self.b.op("MatMul", weights, value), (*self.scores.shape[:3], value.shape[3]))
+        return merge_heads(self.b, self.unstacked(mixed))

@@ -7,7 +7,7 @@ import numpy as np
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.attention_parts import check_rank, earliest_size, merge_heads, split_heads
+from padconv.converters.ops.attention_parts import check_rank, earliest_size, known_shape, merge_heads, split_heads
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, INT64, Tensor
@@ -35,7 +35,8 @@ def rotate(b: Builder, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, i
         partners = b.concat(b.split(x, 3, [half, half])[::-1], 3)
         cos, sin = (b.concat([t, t], 3) for t in (cos, sin))
         leads = features < half
-    return b.add(b.mul(x, cos), b.mul(partners, b.mul(sin, np.where(leads, -1, 1).astype(FLOAT))))
+    sin = b.mul(sin, np.where(leads, -1, 1).astype(FLOAT))
+    return b.add(known_shape(b.mul(x, cos), x.shape), known_shape(b.mul(partners, sin), x.shape))
 
 
 def positions_from(b: Builder, first: Tensor, x: Tensor) -> Tensor:
