@@ -13,17 +13,22 @@ import numpy as np
 from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
 from padconv.converters.frontends.checks import check_tflite_node
+from padconv.converters.frontends.tflite_complex import complex_handler
+from padconv.converters.frontends.tflite_int32 import is_wide, rescale, without_wide_scales
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Context
+from padconv.formats import op_roles
 from padconv.formats.tflite.schema import UNREADABLE
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, OPAQUE, Graph, Node, Tensor, name_set
 from padconv.schemas.model import State
+from padconv.schemas.quantization import Quantization
 
 # Options that choose among kernels or repeat what the tensors say, and so do not change what an operator means.
 _HARMLESS = name_set(
     "asymmetric_quantize_inputs quantized_bias_type pot_scale_int16 depth_multiplier values_count num num_splits "
-    "in_data_type out_data_type out_type output_type idx_out_type validate_indices intermediates"
+    "in_data_type out_data_type out_type output_type idx_out_type validate_indices intermediates "
+    "indices_are_sorted unique_indices name version composite_attributes composite_attributes_format"
 )
 # These kernels work on stored integers, whatever scale their output declares.
 _KEEP_INTEGERS = name_set(
@@ -31,11 +36,19 @@ _KEEP_INTEGERS = name_set(
     "BROADCAST_TO REVERSE_V2 DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND MAX_POOL_2D AVERAGE_POOL_2D "
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 )
-_COMPLEX_MOVES = name_set("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE")
+# These kernels know nothing of scales, on either their inputs or their outputs.
+_IGNORE_SCALES = name_set(
+    "DILATE REDUCE_WINDOW STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_AND "
+    "STABLEHLO_SHIFT_LEFT STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW STABLEHLO_GATHER STABLEHLO_SCATTER"
+)
+# By the codes of ActivationFunctionType: NONE, RELU, RELU_N1_TO_1 and RELU6.
+_CLIPS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
+_TANH, _SIGN_BIT = 4, 5
 _COMPILED = {
     "CUSTOM:edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file from before edgetpu_compiler",
     "CUSTOM:ethos-u": "the model is compiled for Ethos-U; convert the file from before Vela",
     "CUSTOM:Flex": "a Flex operator runs in TensorFlow itself; export without SELECT_TF_OPS, or cut with --outputs",
+    "STABLEHLO_": "LiteRT has no kernel for it either; export the model with TFLite's own operators",
 }
 
 
@@ -70,6 +83,14 @@ class TFLiteFrontend(Frontend):
             self.values[tensor] = self.full(symbolic.fixed_shape(tensor.shape), 0, tensor.dtype)
         return super().value(tensor)
 
+    def main(self, graph: Graph) -> Graph:
+        inputs = [tensor.like() for tensor in graph.inputs]
+        arguments = [self._stored(tensor, tensor.quant) if is_wide(tensor) else tensor for tensor in inputs]
+        outputs = self.inline(graph, arguments, progress=True)
+        # A float output may still be quantised, as DEQUANTIZE leaves it so for the passes to see.
+        outputs = [y if is_wide(out) else self.requantize(y, out.quant) for y, out in zip(outputs, graph.outputs)]
+        return Graph(inputs, self.nodes, outputs, graph.name)
+
     def to_nchw(self, x: Tensor) -> Tensor:
         """From TFLite's NHWC to the NCHW of IR operators, at any rank."""
         return self.transpose(x, layout.channels_first(x.rank))
@@ -78,58 +99,54 @@ class TFLiteFrontend(Frontend):
         return self.transpose(x, layout.channels_last(x.rank))
 
     def activate(self, x: Tensor, code: int) -> Tensor:
-        if code == 4:
+        if code == _TANH:
             return self.op("Tanh", x)
-        if code not in range(4):
+        if code not in _CLIPS:
             raise UnsupportedError(f"fused activation {code} is not supported")
-        return self.clip(x, *[(-np.inf, np.inf), (0, np.inf), (-1, 1), (0, 6)][code])
+        return self.clip(x, *_CLIPS[code])
 
     def fused(self, x: Tensor, code: int) -> Tensor:
-        if code > 3:  # LiteRT's kernels, recurrent ones aside, skip these silently, and XNNPACK refuses them
+        if code in (_TANH, _SIGN_BIT):  # LiteRT's kernels, recurrent ones aside, skip these; XNNPACK refuses them
             raise UnsupportedError("a fused TANH or SIGN_BIT means different things to different TFLite kernels")
         return self.activate(x, code)
 
     def translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
-        handler = registry.from_tflite.get(node.op)
-        if handler is None:
+        if node.op not in registry.from_tflite:
             raise UnsupportedError(self.explain(node))
         if any(t.dtype == OPAQUE and t is not ABSENT for t in node.inputs + node.outputs):
             raise UnsupportedError("string and variant tensors are not supported")
-        known, options = registry.keywords(handler), dict(node.attrs)
-        activation = 0
-        if known is not None:
-            if "fused_activation_function" not in known:
-                activation = options.pop("fused_activation_function", 0)
-            for name in options.keys() - known:
-                if options.pop(name) and name not in _HARMLESS:
-                    raise UnsupportedError(f"option {name} is not supported")
-        results = self._call(handler, inputs, options)
+        if not any(map(is_wide, node.inputs + node.outputs)):
+            return self._results(inputs)
+        self.source = without_wide_scales(node)
+        if node.op == "QUANTIZE":
+            return [self._conform(rescale(self, inputs[0], node.inputs[0], node.output), self.declared)]
+        return self._results(inputs)
+
+    def _results(self, inputs: list[Tensor]) -> list[Tensor]:
+        node = self.source
+        if node.op in _IGNORE_SCALES:
+            inputs = [self._stored(x, declared.quant) for x, declared in zip(inputs, node.inputs)]
+        options, activation = _handler_options(node)
+        results = self._call(inputs, options)
         if activation:
             results = [self.fused(results[0], activation)]
-        if node.op in _KEEP_INTEGERS and (quant := node.inputs[node.op == "SPLIT"].quant) and quant.axis is None:
-            results = [
-                r if declared.quant == quant else self.op("Raw", self.requantize(r, quant), quant=quant)
-                for r, declared in zip(results, node.outputs)
-            ]
+        quant = op_roles.data_input(node).quant
+        if node.op in _KEEP_INTEGERS and quant is not None and quant.axis is None:
+            results = [y if out.quant == quant else self._stored(y, quant) for y, out in zip(results, node.outputs)]
         return [self._conform(result, declared) for result, declared in zip(results, node.outputs)]
 
-    def _call(self, handler: registry.Handler, inputs: Sequence[Tensor], options: dict[str, Any]) -> list[Tensor]:
+    def _call(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> list[Tensor]:
+        handler = registry.from_tflite[self.source.op]
+        if any(tensor.dtype.kind == "c" for tensor in inputs):
+            handler = complex_handler(self.source.op)
         arguments = [None if tensor is ABSENT else tensor for tensor in inputs]
-        if not any(tensor.dtype.kind == "c" for tensor in inputs) or self.source.op in ("REAL", "IMAG", "COMPLEX_ABS"):
-            return registry.results(handler(self, *arguments, **options))
-        if self.source.op not in _COMPLEX_MOVES or any(tensor.dtype.kind == "c" for tensor in inputs[1:]):
-            raise UnsupportedError("arithmetic on complex tensors is not supported")
-        moved = [registry.results(handler(self, part, *arguments[1:], **options))[0] for part in self.parts(inputs[0])]
-        return [self.complex(*moved)]
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        return registry.results(handler(self, *arguments, **options))
 
-    def complex(self, real: Tensor, imaginary: Tensor) -> Tensor:
-        """A complex tensor, which exists only until something takes its parts."""
-        return self.typed("Complex", [real, imaginary], [Tensor(np.dtype(np.complex64), real.shape)])[0]
-
-    def parts(self, x: Tensor) -> list[Tensor]:
-        if x.producer is None or x.op != "Complex":
-            raise UnsupportedError("a complex tensor has to come from RFFT2D")
-        return x.producer.inputs
+    def _stored(self, x: Tensor, quant: Quantization | None) -> Tensor:
+        """The integers that stand for `x`, where the file quantises it so."""
+        return x if quant is None else self.op("Raw", self.requantize(x, quant), quant=quant)
 
     def _conform(self, result: Tensor, declared: Tensor) -> Tensor:
         """Give a result the type and quantisation that the file declares."""
@@ -146,20 +163,36 @@ class TFLiteFrontend(Frontend):
         return self.cast(result, declared.dtype)
 
 
+def _handler_options(node: Node) -> tuple[dict[str, Any], int]:
+    """The options that the node's handler takes, and the fused activation if it leaves that to the frontend."""
+    known = registry.keywords(registry.from_tflite[node.op])
+    if known is None:
+        return dict(node.attrs), 0
+    others = {name: value for name, value in node.attrs.items() if name not in known}
+    activation = others.pop("fused_activation_function", 0)
+    for name, value in others.items():
+        if value and name not in _HARMLESS:
+            raise UnsupportedError(f"option {name} is not supported")
+    return {name: value for name, value in node.attrs.items() if name in known}, activation
+
+
 def variable_key(handle: Node) -> str:
     return "/".join(filter(None, [handle.attrs.get("container"), handle.attrs.get("shared_name")])) or "variable"
+
+
+def _assigned_variables(graph: Graph) -> set[str]:
+    """Those that a run may change, as against those that are only given their first value."""
+    setup = {inner for node in graph.nodes if node.op == "CALL_ONCE" for inner in node.subgraphs()}
+    nodes = [node for inner in graph.graphs() if inner not in setup for node in inner.nodes]
+    handles = [node.input(0).producer for node in nodes if node.op == "ASSIGN_VARIABLE"]
+    return {variable_key(handle) if handle else "" for handle in handles}
 
 
 def tflite_to_ir(graph: Graph, context: Context) -> tuple[Graph, list[State]]:
     """The IR graph, with each resource variable as one more input and one more output."""
     frontend = TFLiteFrontend(context)
-    setup = {g for node in graph.nodes if node.op == "CALL_ONCE" for g in node.subgraphs()}
-    for node in (n for g in graph.graphs() if g not in setup for n in g.nodes if n.op == "ASSIGN_VARIABLE"):
-        handle = node.input(0).producer
-        frontend.assigned.add(variable_key(handle) if handle else "")
+    frontend.assigned = _assigned_variables(graph)
     result = frontend.main(graph)
-    # A float output may still be quantised, as DEQUANTIZE leaves it so for the passes to see.
-    result.outputs = [frontend.requantize(t, declared.quant) for t, declared in zip(result.outputs, graph.outputs)]
     for key, (tensor, state) in frontend.state_inputs.items():
         result.inputs.append(tensor)
         result.outputs.append(frontend.requantize(frontend.variables[key], tensor.quant))

@@ -12,7 +12,7 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.common.forms import from_start, linear_indices, merge_axes
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import BOOL, INT32, INT64, Tensor
 from padconv.schemas.window import at_least
 
@@ -52,8 +52,10 @@ def segment_from_tflite(b: TFLiteFrontend, x: Tensor, ids: Tensor, segments: Ten
 @from_tflite("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice_from_tflite(b: TFLiteFrontend, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """A start is moved so that the update fits."""
+    if update.rank != x.rank or starts.size != x.rank:
+        raise InvalidInputError(f"it needs an update of rank {x.rank}, and as many starts")
     pairs: list[tuple[Length, Length]] = []
-    for start, n, size in zip(b.lengths(starts), b.sizes(x), b.sizes(update), strict=True):
+    for start, n, size in zip(b.lengths(starts), b.sizes(x), b.sizes(update)):
         room = n - size
         after = 0 if room == 0 else at_least(room - at_least(start, 0), 0)
         pairs.append((room - after, after))
@@ -79,6 +81,32 @@ def scatter_elements_from_onnx(
     return b.reshape(
         scatter_nd_from_onnx(b, b.reshape(x, [-1]), rows, b.reshape(updates, [-1]), reduction=reduction), b.sizes(x)
     )
+
+
+@from_onnx("TensorScatter")
+def tensor_scatter_from_onnx(
+    b: OnnxFrontend,
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Tensor:
+    """Each item of the batch writes a run of positions, from a start of its own."""
+    axis = symbolic.axis_of(axis, cache.rank)
+    if mode not in ("linear", "circular"):
+        raise InvalidInputError(f"its mode cannot be '{mode}'")
+    if axis == 0 or update.rank != cache.rank or (starts is not None and starts.rank != 1):
+        raise InvalidInputError("it needs an axis after the batch, an update of the cache's rank, and a list of starts")
+    items = b.unsqueeze(b.arange(0, b.dim(cache, 0)), 1)
+    first = b.mul(items, 0) if starts is None else b.unsqueeze(b.cast(starts, INT64), 1)
+    positions = b.add(first, b.arange(0, b.dim(update, axis)))
+    if mode == "circular":
+        positions = b.op("Mod", positions, b.scalar(b.dim(cache, axis)))
+    indices = b.stack([b.expand_as(items, positions), positions], 2)
+    written = b.op("ScatterND", b.move_axis(cache, axis, 1), indices, b.move_axis(update, axis, 1), reduction="none")
+    return b.move_axis(written, 1, axis)
 
 
 def _as_rows(b: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
