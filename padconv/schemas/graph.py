@@ -26,11 +26,12 @@ OPAQUE: DType = np.dtype(object)  # strings, sequences, handles, and types that 
 class SymbolicDim:
     """A dimension whose size is known only at run time. Two dimensions are equal if they are the same object."""
 
-    __slots__ = ("_derived", "name", "origin")
+    __slots__ = ("_derived", "may_be_negative", "name", "origin")
 
     def __init__(self, name: str = "", origin: tuple[SymbolicDim, Hashable] | None = None) -> None:
         self.name = name
         self.origin = origin
+        self.may_be_negative = False  # true of some arithmetic on sizes, and never of a tensor's own
         self._derived: dict[Hashable, SymbolicDim] = {}
 
     def derive(self, how: Hashable) -> SymbolicDim:

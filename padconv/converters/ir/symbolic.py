@@ -9,7 +9,6 @@ from padconv.schemas.errors import DynamicShapeError, InvalidInputError
 from padconv.schemas.graph import Dim, Shape, SymbolicDim, Tensor
 
 END = 2**62  # a slice's end that lies beyond any axis
-NEEDS_FIXED_SIZE = "needs a fixed size"
 
 
 def fixed(dim: Dim) -> int:
@@ -63,34 +62,63 @@ def combine(op: str, a: Dim | None, b: Dim | None) -> Dim | bool | None:
     if isinstance(a, int) and isinstance(b, int):
         return _numbers(op, a, b)
     if op == "Equal":
-        if a is b:
-            return True
-        return False if any(isinstance(n, int) and n < 0 and is_length(m) for n, m in ((a, b), (b, a))) else None
-    if isinstance(a, int):
-        commutes = op in ("Add", "Mul", "Max", "Min")
-        return b.derive((op, a, "reversed")) if isinstance(b, SymbolicDim) and not commutes else combine(op, b, a)
+        return _equal(a, b)
+    if isinstance(a, SymbolicDim):
+        return _combine_symbolic(op, a, b)
+    assert isinstance(b, SymbolicDim)
+    if op in ("Add", "Mul", "Max", "Min"):
+        return _combine_symbolic(op, b, a)
+    return _derived(b, op, a, "reversed")
+
+
+def _equal(a: Dim, b: Dim) -> bool | None:
+    if a is b:
+        return True
+    negative_and_length = any(isinstance(n, int) and n < 0 and is_length(m) for n, m in ((a, b), (b, a)))
+    return False if negative_and_length else None
+
+
+def _combine_symbolic(op: str, a: SymbolicDim, b: Dim) -> Dim | None:
+    """Arithmetic that cancels gives back the dimension that it started from."""
     if op == "Sub" and isinstance(b, int):
         op, b = "Add", -b
-    if (op, b) in (("Add", 0), ("Mul", 1), ("Div", 1), ("FloorDiv", 1)) or (a is b and op in ("Max", "Min")):
+    if (op, b) in (("Add", 0), ("Mul", 1), ("Div", 1), ("FloorDiv", 1)):
         return a
     if (op, b) == ("Mul", 0) or (op == "Sub" and a is b):
         return 0
-    if a.origin and isinstance(b, int) and isinstance(how := a.origin[1], tuple) and len(how) == 2:
-        if how[0] == op and op in ("Add", "Mul") and isinstance(how[1], int):
-            return combine(op, a.origin[0], _numbers(op, how[1], b))
-        if how == ("Mul", b) and op in ("Div", "FloorDiv"):
-            return a.origin[0]
-    return a.derive((op, b))
+    if op in ("Max", "Min"):
+        if a is b or _is_made_of(a, op, b):
+            return a
+        if isinstance(b, SymbolicDim) and _is_made_of(b, op, a):
+            return b
+    match a.origin:
+        case (first, (earlier, int(number))) if isinstance(b, int):
+            if earlier == op and op in ("Add", "Mul"):
+                return combine(op, first, _numbers(op, number, b))
+            if (earlier, number) == ("Mul", b) and op in ("Div", "FloorDiv"):
+                return first
+    return _derived(a, op, b)
+
+
+def _is_made_of(dim: SymbolicDim, op: str, operand: Dim) -> bool:
+    """Whether `dim` is `op` of `operand` and something else."""
+    match dim.origin:
+        case (first, (earlier, second)) if earlier == op:
+            return operand in (first, second)
+    return False
+
+
+def _derived(a: SymbolicDim, op: str, b: Dim, *order: str) -> SymbolicDim:
+    result = a.derive((op, b, *order))
+    result.may_be_negative = op == "Sub" or not (is_length(a) and is_length(b))
+    return result
 
 
 def is_length(dim: Dim | None) -> bool:
     """Whether a number cannot be negative."""
-    if not isinstance(dim, SymbolicDim):
-        return dim is not None and dim >= 0
-    match dim.origin:
-        case (first, (op, second, *_)) if op in ("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Max", "Min"):
-            return op != "Sub" and all(isinstance(n, int | SymbolicDim) and is_length(n) for n in (first, second))
-    return True
+    if isinstance(dim, SymbolicDim):
+        return not dim.may_be_negative
+    return dim is not None and dim >= 0
 
 
 def _numbers(op: str, a: int, b: int) -> int | None:

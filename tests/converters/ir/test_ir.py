@@ -7,11 +7,12 @@ from support.nets import network
 from support.running import convert
 
 import padconv
+from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Context
 from padconv.converters.ir.validate import InvalidGraphError, validate
 from padconv.converters.passes import schedule
 from padconv.converters.passes.manager import Pass
-from padconv.schemas.graph import FLOAT, Graph, Tensor
+from padconv.schemas.graph import FLOAT, Graph, SymbolicDim, Tensor
 
 
 @pytest.fixture
@@ -60,3 +61,12 @@ def test_debug_prints_the_graph_after_each_pass(tmp_path):
     assert "after sink transposes:\ngraph(%0: float32[1, 3, 22, 26]):\n" in printed
     assert "= Pad(%0, spec=reflect [(0, 0), (0, 0), (2, 2), (2, 2)])  # mirrored" in printed and "CONV_2D(" in printed
     assert padconv_command(*arguments).err == ""
+
+
+def test_a_residual_chain_on_two_dynamic_batches_keeps_one_size(b):
+    x, other = (Tensor(FLOAT, (SymbolicDim(), 3)) for _ in range(2))
+    first = x = b.add(x, other)
+    for _ in range(40):
+        x = b.add(x, b.mul(x, other))
+    assert x.shape == first.shape and symbolic.is_length(x.shape[0])
+    assert not symbolic.is_length(symbolic.combine("Mul", symbolic.combine("Sub", x.shape[0], 2), 3))
