@@ -2,7 +2,9 @@
 VENV="${VENV:-$PWD/.venv}"
 
 install() {
-    [ -x "$VENV/bin/python" ] || "${PYTHON:-python3}" -m venv "$VENV"
-    PATH="$(cd "$VENV/bin" && pwd):$PATH"
+    [ -f "$VENV/pyvenv.cfg" ] || "${PYTHON:-python3}" -m venv "$VENV"
+    programs="$VENV/bin"
+    [ -d "$programs" ] || programs="$VENV/Scripts" # on Windows
+    PATH="$(cd "$programs" && pwd):$PATH"
     python -m pip install --quiet --disable-pip-version-check --constraint "${LOCK:-requirements.lock}" --editable ".${1:-}"
 }

@@ -1,7 +1,6 @@
 """`padconv verify`: pairs, folders, reports, and the child process."""
 
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from support.commands import padconv_command
+from support.files import posix_only
 from support.making import onnx_file
 from support.nets import padded
 from support.running import convert
@@ -116,6 +116,7 @@ def test_a_model_that_never_ends_meets_the_time_limit(endless):
     assert report.exit_code == 4 and "the time limit of 2 s passed" in report.summary
 
 
+@posix_only
 def test_a_crash_is_a_message_and_the_next_pair_still_runs(tmp_path, endless):
     def crash(stage, share):
         os.kill(child.process.pid, 11)
@@ -130,11 +131,12 @@ def test_a_crash_is_a_message_and_the_next_pair_still_runs(tmp_path, endless):
         assert child.run(Job(good, good, VerifyOptions())).ok
 
 
+@posix_only
 def test_a_terminal_gets_a_progress_bar_and_a_log_none(tmp_path):
     script = "from padconv.cli import main, terminal; terminal.QUIET_SECONDS = 0; main.main()"
     command = [sys.executable, "-c", script, "onnx2tflite", padded(tmp_path / "a.onnx"), "--force"]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
     shown = os.read(screen, 65536)
     assert b"% verifying" in shown and shown.endswith(b"\r\x1b[K")

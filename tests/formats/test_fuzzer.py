@@ -1,10 +1,15 @@
 """A short run of the fuzzer, and proof that it can fail."""
 
 import re
+import sys
 
+import pytest
 from support.files import product, python
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer caps memory as only Linux can")
 
+
+@linux_only
 def test_a_short_seeded_run_ends_cleanly(tmp_path):
     result = python("-m", "fuzz", "--count", 1000, "--seconds", 60, "--failures", tmp_path)
     assert result.returncode == 0, result.stderr
@@ -37,6 +42,7 @@ FAULTS = {
 }
 
 
+@linux_only
 def test_each_kind_of_fault_is_saved(tmp_path):
     model = product(tmp_path / "m.onnx").read_bytes()
     flags = ["--count", len(FAULTS), "--seconds", 0.5, "--corpus", tmp_path, "--failures", tmp_path]

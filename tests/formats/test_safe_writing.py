@@ -6,7 +6,17 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.files import COMMANDS, OTHER, assert_product, assert_refused, command, contents, product, python
+from support.files import (
+    COMMANDS,
+    OTHER,
+    assert_product,
+    assert_refused,
+    command,
+    contents,
+    posix_only,
+    product,
+    python,
+)
 
 from padconv.formats.onnx import write as onnx_write
 from padconv.formats.tflite import write as tflite_write
@@ -39,6 +49,7 @@ def test_a_default_output_may_not_be_the_input(tmp_path, kind):
     assert_refused(misnamed, 2, "the input itself", kind=kind, flags=["--force"])
 
 
+@posix_only
 @both
 @pytest.mark.parametrize(
     ("output", "phrases"),
@@ -61,6 +72,7 @@ def test_a_read_only_output_is_kept(source, earlier, monkeypatch):
     assert_refused(source, 2, "read-only", flags=["-o", earlier])
 
 
+@posix_only
 @both
 def test_an_output_keeps_its_mode_and_its_link(tmp_path, kind, source, earlier):
     earlier.chmod(0o600)
@@ -124,6 +136,7 @@ onnx_write.write_array = tflite_write.write_array = write_array
 main()"""
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("kind", "event", "code", "message"),
     [
@@ -140,6 +153,7 @@ def test_an_interrupt_or_a_failed_write_leaves_no_file_or_child(tmp_path, kind, 
     assert contents(tmp_path) == before
 
 
+@posix_only
 @both
 def test_a_kill_leaves_the_earlier_output(kind, source, earlier):
     script = BEFALLEN.format("signal.raise_signal(signal.SIGKILL)")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from padconv.schemas.graph import Node
 from support.commands import padconv_command
@@ -16,6 +17,7 @@ from support.running import assert_same, data, run
 X, WEIGHTS = data(2, 40), data(40, 30)  # large enough for the readers and writers to stream
 COMMANDS = {"onnx": "onnx2tflite", "tflite": "tflite2onnx"}
 OTHER = {"onnx": "tflite", "tflite": "onnx"}
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, pipes or permissions")
 
 
 def product(path, kind=None):

@@ -1,0 +1,45 @@
+name: test
+on: [push, pull_request]
+permissions:
+  contents: read
+defaults:
+  run:
+    shell: bash
+jobs:
+  everything:
+    name: Linux, with every engine
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install a software Vulkan driver
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes libvulkan1 mesa-vulkan-drivers
+          echo "VK_ICD_FILENAMES=$(echo /usr/share/vulkan/icd.d/lvp_icd*.json)" >>"$GITHUB_ENV"
+      - run: bash .ci/run
+  systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-latest, windows-latest, macos-latest]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    env:
+      PYTHON: python
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: sh scripts/example
+      - run: sh scripts/test
+      - run: rm build/back.onnx
+      - name: Verify the example through this repository's own action
+        uses: ./
+        with:
+          models: build
+          artifact: padconv-${{ matrix.system }}
