@@ -12,7 +12,7 @@ from support.running import assert_same, data
 from padconv.formats.staging import write_model
 from padconv.runtimes.engines.base import EngineMissing
 from padconv.runtimes.engines.process import EngineProcess, EngineTimeout
-from padconv.runtimes.runner import LoadError, RunError
+from padconv.runtimes.session import LoadError, RunError
 from padconv.schemas.graph import Graph, Node
 from padconv.schemas.model import Metadata, Model, Signature
 

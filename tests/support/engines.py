@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 
 import pytest
 
@@ -24,6 +25,8 @@ def need(engine):
     try:
         process.require(engine)
     except EngineMissing as error:
+        if os.environ.get("PADCONV_REQUIRE_ENGINES"):  # CI sets it, so that it cannot pass by skipping
+            raise
         pytest.skip(str(error))
     return process
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Collection, Hashable
 
 from padconv.runtimes.engines.base import Placement
-from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+from padconv.runtimes.engines.operators import operator_alone
+from padconv.schemas.graph import Graph, Node
 
 _COUNT = re.compile(r"(\d+) operations will run on the CPU")
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*operations will run on the GPU", re.DOTALL)
@@ -47,7 +48,7 @@ def _refused(graph: Graph, by_type: dict[str, str], log_of: Callable[[Graph], st
         for node in nodes:
             kind = _kind(node)
             if kind not in reasons:
-                reasons[kind] = _refusals(log_of(_alone(graph, node))).get(op)
+                reasons[kind] = _refusals(log_of(operator_alone(graph, node))).get(op)
             if own := reasons[kind]:
                 refused[node] = own
     return refused
@@ -57,19 +58,6 @@ def _kind(node: Node) -> Hashable:
     """All that the accelerator looks at: options, types, shapes, and small constants such as axes."""
     tensors = [(t.stored, t.shape, t.data is None, t.known_items()) for t in node.inputs + node.outputs]
     return repr(node.attrs), node.version, tuple(tensors)
-
-
-def _is_weight(tensor: Tensor) -> bool:
-    producer = tensor.producer
-    if producer is None:
-        return tensor.data is not None
-    return producer.op in ("DEQUANTIZE", "DENSIFY") and _is_weight(producer.inputs[0])
-
-
-def _alone(graph: Graph, node: Node) -> Graph:
-    inputs = [t for t in dict.fromkeys(node.inputs) if t is not ABSENT and not t.variable and not _is_weight(t)]
-    nodes = [each for each in graph.needed(node.outputs, inputs) if each.outputs]
-    return Graph(inputs, nodes, node.outputs)
 
 
 def _longest_run(graph: Graph, refused: Collection[Node]) -> set[Node]:

@@ -17,7 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from padconv.runtimes.engines.base import EngineMissing, Facts
-from padconv.runtimes.runner import LoadError, RunError
+from padconv.runtimes.session import LoadError, RunError
 from padconv.schemas.errors import one_line
 from padconv.schemas.graph import Array
 
@@ -36,6 +36,7 @@ class EngineProcess:
         self.folder = tempfile.TemporaryDirectory(prefix="padconv-", dir=scratch, ignore_cleanup_errors=True)
         self.process: subprocess.Popen[bytes] | None = None
         self.engine = ""
+        self.loaded: tuple[str, Path] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +55,9 @@ class EngineProcess:
 
     def load(self, engine: str, path: Path) -> None:
         self.require(engine)
+        self.loaded = None
         self._ask("load", Path(path).absolute(), LoadError)
+        self.loaded = engine, path
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         return list(self._ask("run", [np.asarray(feed, order="C") for feed in feeds], RunError))
@@ -98,7 +101,7 @@ class EngineProcess:
         return self.process
 
     def _stop(self) -> int:
-        process, self.process = self.process, None
+        process, self.process, self.loaded = self.process, None, None
         if process is None:
             return 0
         process.kill()

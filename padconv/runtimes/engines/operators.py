@@ -1,0 +1,21 @@
+"""Single operators as models of their own, to ask an engine about one at a time."""
+
+from __future__ import annotations
+
+from padconv.formats import op_roles
+from padconv.schemas.graph import Graph, Node, Tensor
+
+_UNPACKERS = op_roles.DEQUANTIZERS | {"DENSIFY", "Cast"}
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    if tensor.producer is None:
+        return tensor.data is not None
+    return tensor.op in _UNPACKERS and all(map(_is_weight, tensor.producer.reads()))
+
+
+def operator_alone(graph: Graph, node: Node) -> Graph:
+    """With the operators that unpack its weights, since engines take those for a part of it."""
+    inputs = [tensor for tensor in dict.fromkeys(node.reads()) if not tensor.variable and not _is_weight(tensor)]
+    nodes = [needed for needed in graph.needed(node.outputs, inputs) if needed.outputs]
+    return Graph(inputs, nodes, node.outputs)

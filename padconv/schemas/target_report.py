@@ -1,0 +1,42 @@
+"""What running a file on a target's engine found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class TargetOperator:
+    """An operator of the file, and what is to be said of it."""
+
+    type: str
+    node: str  # in a conversion, the node of the source that it came from
+    tensor: str  # its result, in the file
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type} '{self.node}'"
+
+
+@dataclass
+class Float16:
+    """Whether the model survives the GPU's default precision. `safe` is None if that could not be tried."""
+
+    safe: bool | None
+    summary: str
+    tensor: str | None = None  # the first that overflows, or else the first that is too far off
+
+
+@dataclass
+class TargetReport:
+    target: str
+    engine: str
+    version: str
+    operators: int
+    summary: str = ""  # how the engine's results compare with those of the file's usual runtime
+    accelerated: int | None = None  # None for an engine without an accelerator
+    on_cpu: list[TargetOperator] = field(default_factory=list)
+    arena_bytes: int | None = None
+    resolver: list[str] = field(default_factory=list)  # the operators that firmware has to register
+    float16: Float16 | None = None
+    fault: TargetOperator | None = None  # the first operator that differs
