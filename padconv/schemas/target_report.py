@@ -40,3 +40,14 @@ class TargetReport:
     resolver: list[str] = field(default_factory=list)  # the operators that firmware has to register
     float16: Float16 | None = None
     fault: TargetOperator | None = None  # the first operator that differs
+
+
+@dataclass
+class TargetInspection:
+    """What `inspect` found for a target."""
+
+    name: str
+    converted: bool  # the model is of the other format, so the rest is about its conversion
+    verdict: str  # a report's verdict, or "unsupported"
+    summary: str
+    engine: TargetReport | None

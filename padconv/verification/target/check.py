@@ -82,7 +82,7 @@ class _Check:
         return report
 
     def _samples(self, engine: EngineRunner) -> tuple[list[Values], list[Values]]:
-        """The inputs and the usual runtime's outputs. TFLite's engines keep the file's sizes, where a dynamic one is 1."""
+        """Inputs, and the usual runtime's outputs. TFLite's engines resize nothing, so a dynamic batch stays 1."""
         is_b = self.model is self.pair.b
         trials = [
             (feeds, trial.b if is_b else trial.a)
