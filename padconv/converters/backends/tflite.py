@@ -34,12 +34,13 @@ class TFLiteBackend(Backend):
         return inner
 
     def kernel_types(self, node: Node) -> frozenset[str] | None:
-        mirrors = node.op == "Pad" and node.attrs["spec"].mode != "constant"  # MIRROR_PAD takes every type
-        return None if mirrors else super().kernel_types(node)
+        if node.op == "Pad" and node.attrs["spec"].mode != "constant":
+            return self.profile.mirror_types
+        return super().kernel_types(node)
 
     def runs_quantised(self, node: Node) -> bool:
         types = self.kernel_types(node) if node.op in op_defs.MOVES else None
-        if types is not None and node.output.stored.name not in types:
+        if types is not None and node.output.stored.name not in types | self.profile.quantized_moves:
             return False
         takes = self.profile.integer_kernels.get(node.op)
         return takes is not None and takes(node)

@@ -106,6 +106,11 @@ def compress_from_onnx(b: OnnxFrontend, x: Tensor, condition: Tensor, *, axis: i
 def gather_to_tflite(b: TFLiteBackend, x: Tensor, indices: Tensor, *, axis: int) -> Tensor | list[Tensor]:
     if x.quant is not None and b.out.quant is None:
         return gather_rows(b, x, indices)
+    if indices.size == 1 and indices.data is not None and not symbolic.dynamic_count(x.shape):
+        # Every engine has SLICE, and XNNPACK keeps it inside its own graph.
+        [index] = indices.ints()
+        cell = b.slice(requantize_to_output(b, x), axis, index, index + 1 or symbolic.END)
+        return b.reshape(cell, symbolic.fixed_shape(b.out.shape))
     return b.emit("GATHER", requantize_to_output(b, x), _indices(b, indices), axis=axis)
 
 

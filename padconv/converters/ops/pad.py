@@ -11,15 +11,14 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
+from padconv.converters.ops.common.pads import Pairs, crop, pad_by_gathering
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, INT64, SymbolicDim, Tensor
 from padconv.schemas.pad import PadSpec, fixed_pairs, onnx_order
 from padconv.schemas.window import at_least
-
-Pairs = list[tuple[Length, Length]]
 
 
 @from_tflite("PAD", "PADV2")
@@ -82,39 +81,11 @@ def _pairs(b: Builder, spec: PadSpec, amounts: Tensor | None) -> Pairs:
     return list(zip(sides[0::2], sides[1::2]))
 
 
-def _crop(b: Builder, x: Tensor, pairs: Pairs) -> Tensor:
-    cut = {axis: (at_least(-a, 0), at_least(-z, 0)) for axis, (a, z) in enumerate(pairs)}
-    cut = {axis: pair for axis, pair in cut.items() if pair != (0, 0)}
-    if not cut:
-        return x
-    ends = [(-z or symbolic.END) if isinstance(z, int) else b.dim(x, axis) - z for axis, (_, z) in cut.items()]
-    starts = [a for a, _ in cut.values()]
-    return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cut), steps=(1,) * len(cut))
-
-
-def _by_gathering(b: Builder, x: Tensor, pairs: Sequence[tuple[Length, Length]], mode: str) -> Tensor:
-    """Any mode, exactly, with one Gather for each padded axis. No amount is negative."""
-    for axis, (before, after) in enumerate(pairs):
-        if (before, after) == (0, 0):
-            continue
-        length = b.dim(x, axis)
-        at, n = b.arange(-before, length + after), b.scalar(length)
-        if mode == "wrap":
-            at = b.op("Mod", at, n)
-        elif mode == "edge":
-            at = b.op("Min", b.op("Max", at, 0), b.scalar(length - 1))
-        else:
-            at = b.op("Max", at, b.sub(-1, at))
-            at = b.op("Min", at, b.sub(b.scalar(2 * length - 1), at))
-        x = b.gather(x, at, axis)
-    return x
-
-
 def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: str) -> Tensor:
     """Symmetric padding on dynamic axes, where slices from either end need no arithmetic on sizes."""
     for axis, (before, after) in enumerate(pairs):
         if isinstance(x.shape[axis], int):
-            x = _by_gathering(b, x, [(0, 0)] * axis + [(before, after)], mode)
+            x = pad_by_gathering(b, x, [(0, 0)] * axis + [(before, after)], mode)
         elif before or after:
             head = [b.slice(x, axis, before - 1, -symbolic.END, -1)] if before else []
             tail = [b.slice(x, axis, -1, -after - 1, -1)] if after else []
@@ -131,16 +102,16 @@ def pad_to_tflite(
     plain = fixed_pairs(spec) is not None and grown == pairs
     # Constant padding may crop more than the axis holds, so there the cropping comes second.
     if not plain and mode == "constant":
-        return _crop(b, _constant(b, x, grown, fill, spec), pairs)
+        return crop(b, _constant(b, x, grown, fill, spec), pairs)
     if mode == "constant":
         return _constant(b, x, grown, fill, spec, b.out)
-    x = _crop(b, x, pairs)
+    x = crop(b, x, pairs)
     if all(pair == (0, 0) for pair in grown):
         return x
     if mode == "edge" and all(n in (0, 1) for pair in grown for n in pair):
         mode = "symmetric"
     if mode in ("edge", "wrap"):
-        return _by_gathering(b, x, grown, mode)
+        return pad_by_gathering(b, x, grown, mode)
     return b.emit("MIRROR_PAD", x, _paddings(b, grown), mode=int(mode == "symmetric"))
 
 
@@ -188,7 +159,9 @@ def pad_to_onnx(
     if mode == "symmetric" and fixed is not None and max(map(max, fixed)) <= 1:
         mode = "edge"
     if mode == "symmetric":
-        return _by_gathering(b, x, _pairs(b, spec, amounts), mode) if fixed is None else _by_slicing(b, x, fixed, mode)
+        return (
+            pad_by_gathering(b, x, _pairs(b, spec, amounts), mode) if fixed is None else _by_slicing(b, x, fixed, mode)
+        )
     if amounts is None:
         pads = Tensor.constant(spec.to_onnx(), INT64)
     else:

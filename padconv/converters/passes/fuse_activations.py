@@ -5,9 +5,8 @@ from __future__ import annotations
 from padconv.schemas.graph import Graph, name_set
 
 _CODES = {"RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
-_FUSING = name_set(
-    "CONV_2D DEPTHWISE_CONV_2D CONV_3D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL DIV MAX_POOL_2D AVERAGE_POOL_2D"
-)
+# Not TRANSPOSE_CONV: a GPU would leave it to the processor, and XNNPACK joins the two by itself.
+_FUSING = name_set("CONV_2D DEPTHWISE_CONV_2D CONV_3D FULLY_CONNECTED ADD SUB MUL DIV MAX_POOL_2D AVERAGE_POOL_2D")
 
 
 def fuse_activations(graph: Graph) -> None:

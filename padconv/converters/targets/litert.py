@@ -5,6 +5,7 @@ from __future__ import annotations
 from padconv.converters.ir import op_defs
 from padconv.converters.passes import xnnpack
 from padconv.converters.passes.manager import Pass
+from padconv.converters.passes.merge_reshapes import merge_reshapes
 from padconv.converters.passes.shared_memory import protect_shared_memory
 from padconv.converters.targets.litert_integer import INTEGER_KERNELS
 from padconv.converters.targets.profile import Profile, Ranks
@@ -49,5 +50,8 @@ PROFILE = Profile(
         update=8,
     ),
     tuning=(xnnpack.RULES,),
-    workarounds=(Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph)),),
+    workarounds=(
+        Pass("merge reshapes", lambda graph, _: merge_reshapes(graph)),
+        Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph)),
+    ),
 )

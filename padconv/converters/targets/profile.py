@@ -42,6 +42,8 @@ class Profile:
     kernel_types: Mapping[str, frozenset[str]]
     # For each IR operator that is written on integers: whether a node with quantised tensors can be.
     integer_kernels: Mapping[str, Callable[[Node], bool]] = field(default_factory=dict)
+    mirror_types: frozenset[str] | None = None  # those of a Pad that mirrors, which has a kernel of its own
+    quantized_moves: frozenset[str] = frozenset()  # types that it copies rightly if they are quantised, if not plain
     ranks: Ranks = Ranks()
     tuning: tuple[Mapping[str, Rule], ...] = ()  # equal forms that cost it less, chosen with the last simplifications
     legalization: tuple[Pass, ...] = ()  # on the IR, just before the backend: forms that it runs rightly

@@ -46,7 +46,7 @@ def pool_by_slices(b: Builder, op: str, x: Tensor, window: WindowPadding, nhwc: 
     return x
 
 
-def _never_negative(x: Tensor) -> bool:
+def is_never_negative(x: Tensor) -> bool:
     """Whether a TFLite operator has just made `x` so. Zeros then pad a maximum, and XNNPACK takes those."""
     while x.producer is not None and x.op in ("TRANSPOSE", "MAX_POOL_2D", "RESHAPE"):
         x = x.producer.inputs[0]
@@ -59,7 +59,7 @@ def padded_pool(
     """A pool as a Pad and an unpadded pool. An average is then divided by the share of real cells in its window."""
     pairs, plain = window_pairs(b, x, window, nhwc), window.with_pads()
     if op == "MaxPool":
-        fill = 0 if _never_negative(x) else lowest(x)
+        fill = 0 if is_never_negative(x) else lowest(x)
         return b.op(op, b.pad_axes(x, pairs, fill), window=plain, nhwc=nhwc, out_quant=out_quant)
     share = share_of_cells(b, b.pad_axes(ones_around(b, x, nhwc), pairs), plain, nhwc)
     return b.mul(b.op(op, b.pad_axes(x, pairs), window=plain, nhwc=nhwc), b.div(1, share))

@@ -1,0 +1,89 @@
+"""Attention masks that are safe in float16, where the usual -3.4e38 is infinite, and zero times it is NaN."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Context
+from padconv.converters.passes.manager import Pass
+from padconv.converters.passes.rewriter import Rewriter, rewrite
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
+
+SAFE_MASK = 1e4  # its exponential is zero in any precision, and a few of them add up without overflow
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_MASKING = name_set("Add Sub Mul Where")
+_PASSING = op_defs.MOVES | name_set("Add Sub Where Min Max Clip")
+_SATURATING = name_set("Softmax Sigmoid")
+
+
+def _is_huge(x: Tensor) -> bool:
+    return x.data is not None and x.stored == FLOAT and bool((np.abs(x.data) > _LARGEST_HALF).any())
+
+
+def _mask_tensors(graph: Graph) -> set[Tensor]:
+    """The tensors of which only the sign matters where they are huge, as they all end in a softmax."""
+    found, users, outputs = set[Tensor](), graph.users(), set(graph.outputs)
+
+    def passes_on(node: Node) -> bool:
+        if node.op in op_defs.COMPARISONS:
+            return any(x.scalar() == 0 for x in node.inputs)
+        keeps_size = node.op == "Mul" and any(x.op == "Cast" or abs(x.scalar() or 0) >= 1 for x in node.inputs)
+        return node.op in _SATURATING or ((node.op in _PASSING or keeps_size) and found.issuperset(node.outputs))
+
+    for node in reversed(graph.nodes):
+        found.update(y for y in node.outputs if y not in outputs and all(map(passes_on, users.get(y, ()))))
+    return found
+
+
+def _is_unmasked(b: Rewriter, x: Tensor) -> Tensor:
+    return b.op("Less", b.op("Abs", x), SAFE_MASK / 2)
+
+
+def _make_safe(graph: Graph, context: Context) -> None:
+    candidates = [node for node in graph.nodes if node.op in _MASKING and any(map(_is_huge, node.inputs))]
+    allowed = _mask_tensors(graph) if candidates else set()
+    masks: set[Tensor] = set()  # made of zeros and the constant
+    scores: set[Tensor] = set()  # masked already
+    for node in candidates:
+        if node.output in allowed:
+            node.inputs = [_clamped(x, masks) if _is_huge(x) else x for x in node.inputs]
+    if not masks:
+        return
+    context.note(f"mask constants beyond float16's range became {-SAFE_MASK:g}")
+    sums: dict[Node, tuple[int, bool]] = {}  # which input is the mask, and whether the other is masked already
+    for node in graph.nodes:
+        if node.output not in allowed or not any(x in masks or x in scores for x in node.inputs):
+            continue
+        others = [x for x in op_defs.data_inputs(node) if x not in masks and x.data is None]
+        if node.op == "Mul":
+            others = [x for x in others if x in scores]
+        (scores if others else masks).update(node.outputs)
+        if node.op == "Add" and len(others) == 1:
+            index = 1 - node.inputs.index(others[0])
+            if node.inputs[index] in masks and not _leaves_a_cell_in_each_row(node.inputs[index]):
+                sums[node] = index, others[0] in scores
+    rewrite(graph, context, {"Add": lambda b, node: _absorbing(b, node, *sums[node]) if node in sums else None})
+
+
+def _clamped(x: Tensor, masks: set[Tensor]) -> Tensor:
+    values = np.where(np.abs(x.value) > _LARGEST_HALF, np.copysign(SAFE_MASK, x.value), x.value)
+    clamped = Tensor.constant(values, FLOAT, name=x.name)
+    masks.add(clamped)
+    return clamped
+
+
+def _leaves_a_cell_in_each_row(mask: Tensor) -> bool:
+    return mask.data is not None and bool((np.abs(np.atleast_1d(mask.data)) < SAFE_MASK / 2).any(axis=-1).all())
+
+
+def _absorbing(b: Rewriter, node: Node, index: int, masked_already: bool) -> Tensor:
+    """The huge constant swallowed the score that it was added to, which shows in a row that is masked throughout."""
+    mask, scores = node.inputs[index], node.inputs[1 - index]
+    kept = _is_unmasked(b, mask)
+    if masked_already:
+        kept = b.op("Or", kept, b.op("Not", _is_unmasked(b, scores)))
+    return b.op("Add", b.mul(scores, b.cast(kept, FLOAT)), mask, out_quant=node.output.quant)
+
+
+SAFE_MASKS = Pass("make masks safe for float16", _make_safe)

@@ -1,0 +1,30 @@
+"""On a graph of TFLite's own operators: weights as floats, where the engine cannot widen them as it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from padconv.converters.ir.builder import Context
+from padconv.converters.passes.manager import Pass
+from padconv.converters.passes.rewriter import prune
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
+
+
+def float_weights(engine: str, widens: Callable[[Tensor, Node], bool]) -> Pass:
+    """`widens(stored, reader)` says whether the engine takes a DEQUANTIZE of that constant before that operator."""
+
+    def run(graph: Graph, context: Context) -> None:
+        floats: dict[Tensor, Tensor] = {}
+        for node in graph.walk():
+            for index, x in enumerate(node.inputs):
+                stored = x.producer.inputs[0] if x.producer and x.op == "DEQUANTIZE" else None
+                if stored is None or stored.data is None or widens(stored, node):
+                    continue
+                if x not in floats:
+                    floats[x] = Tensor.constant(stored.value, FLOAT, name=stored.name)
+                node.inputs[index] = floats[x]
+        if floats:
+            context.note(f"{len(floats)} weight tensors that {engine} cannot widen as it runs are stored as float32")
+            prune(graph)
+
+    return Pass("store weights as floats", run)

@@ -1,0 +1,62 @@
+"""LiteRT's GPU accelerator: `--target gpu`. What it does not take runs on the processor, beside it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from padconv.converters.passes.legalize import gpu_fusion, gpu_math, gpu_moves, powers, ranks
+from padconv.converters.passes.legalize.control_flow import MOST_STEPS, SELECT_BRANCHES, UNROLL_LOOPS
+from padconv.converters.passes.legalize.masks import SAFE_MASKS
+from padconv.converters.passes.legalize.refusals import refusing
+from padconv.converters.passes.legalize.weights import float_weights
+from padconv.converters.targets import fixed_shape, litert
+from padconv.converters.targets.litert_integer import STATIC_KERNELS
+from padconv.schemas.graph import Node, Tensor, name_set
+
+_ENGINE = "LiteRT's GPU accelerator"
+_WIDE = name_set("float32 int32 int64")
+_COPIED = _WIDE | {"bool", "float16"}
+_CONVOLUTIONS = name_set("CONV_2D DEPTHWISE_CONV_2D")
+_TAKE_HALVES = _CONVOLUTIONS | name_set("TRANSPOSE_CONV FULLY_CONNECTED PRELU ADD SUB MUL")
+_CONTROL_FLOW = {
+    "WHILE": f"a loop must have a fixed count of at most {MOST_STEPS} short steps",
+    "IF": "both branches must give the same shapes, and be safe to run whatever the condition",
+}
+
+
+def _widens(stored: Tensor, reader: Node) -> bool:
+    return reader.op in (_TAKE_HALVES if stored.quant is None else _CONVOLUTIONS)
+
+
+def _fails_to_load(node: Node) -> str | None:
+    if node.op in _CONTROL_FLOW:
+        return f"for {_ENGINE}, {_CONTROL_FLOW[node.op]}"
+    if any(x.stored == np.int16 for x in node.outputs + node.inputs):
+        return f"{_ENGINE} takes no int16 (pass --dequantize, or quantise to int8)"
+    return None
+
+
+PROFILE = replace(
+    litert.PROFILE,
+    engine=_ENGINE,
+    kernel_types={
+        **litert.PROFILE.kernel_types,
+        # On plain bytes, these crash or are wrong.
+        **dict.fromkeys(name_set("Concat Gather Pad"), _COPIED),
+        "Tile": _WIDE,
+    },
+    mirror_types=_COPIED,
+    quantized_moves=name_set("int8 uint8"),
+    integer_kernels=STATIC_KERNELS,
+    ranks=ranks.RANKS,
+    legalization=fixed_shape.legalization(_ENGINE, UNROLL_LOOPS, SELECT_BRANCHES, SAFE_MASKS),
+    lowerings=(ranks.LOWERINGS, powers.NEGATIVE_BASE_LOWERINGS, gpu_moves.LOWERINGS, gpu_math.LOWERINGS),
+    workarounds=(
+        float_weights(_ENGINE, _widens),
+        *litert.PROFILE.workarounds,
+        *gpu_fusion.PASSES,
+        refusing("require what loads", _fails_to_load),
+    ),
+)
