@@ -22,7 +22,7 @@ _WIDER: dict[str, Sequence[DType]] = {
     **dict.fromkeys(["int32", "uint32"], (INT64,)),
     **dict.fromkeys(["float16", "bfloat16", "float64"], (FLOAT,)),
 }
-_TAKE_WEIGHTS = name_set("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub")
+_TAKE_WEIGHTS = name_set("Conv ConvTranspose Gemm MatMul Gather PRelu Add Mul Sub SequenceLSTM")
 _HALF_SIZE = 8  # smaller constants are not worth an operator to widen them
 
 

@@ -11,6 +11,7 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 
 from_tflite("DEPTH_TO_SPACE")(
@@ -23,13 +24,22 @@ from_tflite("SPACE_TO_DEPTH")(
 
 def _border(b: Builder, x: Tensor, amounts: Tensor, sign: int) -> list[tuple[Length, Length]]:
     flat = [n * sign for n in b.lengths(amounts)]
+    if len(flat) % 2 or len(flat) // 2 >= x.rank:
+        raise InvalidInputError(f"{len(flat)} amounts do not suit a tensor of rank {x.rank}")
     pairs = list(zip(flat[0::2], flat[1::2]))
     return [(0, 0), *pairs, *[(0, 0)] * (x.rank - 1 - len(pairs))]
 
 
+def _block_sizes(x: Tensor, block: Tensor) -> list[int]:
+    sizes = block.ints()
+    if min(sizes, default=0) < 1 or len(sizes) >= x.rank:
+        raise InvalidInputError(f"blocks of {sizes} do not suit a tensor of rank {x.rank}")
+    return sizes
+
+
 @from_tflite("SPACE_TO_BATCH_ND")
 def space_to_batch_from_tflite(b: TFLiteFrontend, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
-    blocks, x = block.ints(), b.pad(x, _border(b, x, paddings, 1))
+    blocks, x = _block_sizes(x, block), b.pad(x, _border(b, x, paddings, 1))
     (batch, *sizes), count = b.sizes(x), len(blocks)
     outer, rest = [n // k for n, k in zip(sizes, blocks)], sizes[count:]
     split = b.reshape(x, [batch, *itertools.chain(*zip(outer, blocks)), *rest])
@@ -39,7 +49,7 @@ def space_to_batch_from_tflite(b: TFLiteFrontend, x: Tensor, block: Tensor, padd
 
 @from_tflite("BATCH_TO_SPACE_ND")
 def batch_to_space_from_tflite(b: TFLiteFrontend, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
-    blocks, (batches, *sizes) = block.ints(), b.sizes(x)
+    blocks, (batches, *sizes) = _block_sizes(x, block), b.sizes(x)
     count, batch = len(blocks), batches // math.prod(blocks)
     split = b.reshape(x, [*blocks, batch, *sizes])
     order = [count, *itertools.chain(*((count + 1 + i, i) for i in range(count))), *range(2 * count + 1, split.rank)]
@@ -53,17 +63,24 @@ def _regrouped(b: Builder, x: Tensor, groups: int) -> Tensor:
     return b.gather(x, b.reshape(b.transpose(b.reshape(b.arange(0, channels), [groups, -1]), (1, 0)), [-1]), 1)
 
 
+def _channels_outermost(x: Tensor, blocksize: int, mode: str) -> bool:
+    if mode not in ("DCR", "CRD") or blocksize < 1 or x.rank != 4:
+        raise InvalidInputError("it needs the mode DCR or CRD, a positive block size, and a tensor of rank 4")
+    return mode == "CRD"
+
+
 @from_onnx("DepthToSpace")
 def depth_to_space_from_onnx(b: OnnxFrontend, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    if {"DCR": False, "CRD": True}[mode]:
+    if _channels_outermost(x, blocksize, mode):
         x = _regrouped(b, x, symbolic.fixed(x.shape[1]) // blocksize**2)
     return b.op("DepthToSpace", x, blocksize=blocksize)
 
 
 @from_onnx("SpaceToDepth")
 def space_to_depth_from_onnx(b: OnnxFrontend, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    regroups = _channels_outermost(x, blocksize, mode)
     y = b.op("SpaceToDepth", x, blocksize=blocksize)
-    return _regrouped(b, y, blocksize**2) if {"DCR": False, "CRD": True}[mode] else y
+    return _regrouped(b, y, blocksize**2) if regroups else y
 
 
 to_tflite("DepthToSpace")(

@@ -28,6 +28,8 @@ def if_from_tflite(
 @from_tflite("WHILE")
 def while_from_tflite(b: TFLiteFrontend, *values: Tensor, cond_graph: Graph, body_graph: Graph) -> list[Tensor]:
     """A value that the body passes on untouched is not carried, so that weights and sizes stay constants."""
+    if not len(values) == len(body_graph.inputs) == len(body_graph.outputs) or len(cond_graph.outputs) != 1:
+        raise InvalidInputError(f"its body must take and give its {len(values)} values, and its condition give one")
     moving = [i for i, (x, y) in enumerate(zip(body_graph.inputs, body_graph.outputs, strict=True)) if x is not y]
 
     def merged(c: Builder, carried: Sequence[Tensor]) -> list[Tensor]:
@@ -60,6 +62,8 @@ def _stays_true(body: Graph) -> bool:
 def loop_from_onnx(
     b: OnnxFrontend, count: Tensor | None = None, condition: Tensor | None = None, *carried: Tensor, body: Graph
 ) -> list[Tensor]:
+    if len(body.inputs) != 2 + len(carried) or len(body.outputs) < 1 + len(carried):
+        raise InvalidInputError(f"its body does not take and give a condition and {len(carried)} values")
     if _stays_true(body) and (condition is None or condition.scalar()):
         if count is None:
             raise InvalidInputError("it never ends")
@@ -88,6 +92,10 @@ def scan_from_onnx(
 ) -> list[Tensor]:
     if b.opset < 9:
         raise UnsupportedError("its batched form from before opset 9 is not supported")
+    if not max(len(scan_input_axes), len(scan_input_directions), 1) <= num_scan_inputs <= len(inputs):
+        raise InvalidInputError(f"its inputs and attributes do not describe {num_scan_inputs} scanned inputs")
+    if max(len(scan_output_axes), len(scan_output_directions)) > len(body.outputs) - (len(inputs) - num_scan_inputs):
+        raise InvalidInputError("its body gives too few results")
     states, sequences = inputs[:-num_scan_inputs], []
     for x, axis, backward in itertools.zip_longest(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
         x = b.move_axis(x, axis or 0, 0)
@@ -129,10 +137,12 @@ def if_to_tflite(b: TFLiteBackend, condition: Tensor, *, then_branch: Graph, els
     outer = list(dict.fromkeys(then_branch.captures() + else_branch.captures()))
     arguments = [b.value(t) for t in outer]
 
-    def side(graph: Graph) -> Graph:
+    def closed_branch(graph: Graph) -> Graph:
         return _closed(b, arguments, lambda c, given: c.own_outputs(_taking(c, outer, given).inline(graph, [])))
 
-    return b.emit("IF", condition, *arguments, then_graph=side(then_branch), else_graph=side(else_branch))
+    return b.emit(
+        "IF", condition, *arguments, then_graph=closed_branch(then_branch), else_graph=closed_branch(else_branch)
+    )
 
 
 def _length_outside(b: TFLiteBackend, dim: Dim, tensors: Sequence[Tensor]) -> Length | None:
@@ -170,8 +180,9 @@ def loop_to_tflite(
     types = _fresh(start)
     for tensor, declared in zip(types[3:], body.inputs[2:]):
         tensor.shape = declared.shape
-    for tensor in () if rows else types[3 + kept : 3 + kept + len(stores) : 2]:
-        tensor.shape = (SymbolicDim(),)
+    if not rows:
+        for tensor in types[3 + kept : 3 + kept + len(stores) : 2]:
+            tensor.shape = (SymbolicDim(),)
 
     def step(c: TFLiteBackend, given: list[Tensor]) -> list[Tensor]:
         index, going, held = given[0], given[1], iter(given[3 + kept :])
@@ -208,7 +219,7 @@ def loop_to_tflite(
     return results
 
 
-def _open_subgraph(b: OnnxBackend, graph: Graph) -> Graph:
+def _onnx_subgraph(b: OnnxBackend, graph: Graph) -> Graph:
     inputs = _fresh(graph.inputs)
     result = b.subgraph(inputs, lambda c: c.own_outputs(c.inline(graph, inputs)))
     result.prune()
@@ -217,6 +228,6 @@ def _open_subgraph(b: OnnxBackend, graph: Graph) -> Graph:
 
 to_onnx("If", "Loop")(
     lambda b, *inputs, **graphs: b.emit(
-        b.current.op, *inputs, **{key: _open_subgraph(b, g) for key, g in graphs.items()}
+        b.current.op, *inputs, **{key: _onnx_subgraph(b, g) for key, g in graphs.items()}
     )
 )

@@ -35,7 +35,7 @@ def _batch_offsets(b: Builder, x: Tensor, count: int, rank: int) -> Tensor:
 
 @from_tflite("GATHER")
 def gather_from_tflite(b: TFLiteFrontend, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
-    axis, count = symbolic.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    axis, count = symbolic.axis_of(axis, x.rank), batch_dims + indices.rank if batch_dims < 0 else batch_dims
     if not 0 <= count <= min(axis, indices.rank):
         raise InvalidInputError(f"batch_dims {batch_dims} does not suit axis {axis} and its indices")
     indices = indices if indices.dtype == INT32 else b.cast(indices, INT64)

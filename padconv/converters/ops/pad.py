@@ -40,7 +40,9 @@ def pad_from_tflite(
 
 @from_tflite("MIRROR_PAD")
 def mirror_pad_from_tflite(b: TFLiteFrontend, x: Tensor, paddings: Tensor, *, mode: int = 0) -> Tensor:
-    return pad_from_tflite(b, x, paddings, mode={0: "reflect", 1: "symmetric"}[mode])
+    if mode not in (0, 1):
+        raise InvalidInputError(f"mode {mode} is neither REFLECT nor SYMMETRIC")
+    return pad_from_tflite(b, x, paddings, mode="symmetric" if mode else "reflect")
 
 
 @from_onnx("Pad")

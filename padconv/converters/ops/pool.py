@@ -43,7 +43,7 @@ def pool_from_tflite(b: TFLiteFrontend, x: Tensor, **options: Any) -> Tensor:
 
 
 @from_onnx("MaxPool")
-def max_pool_from_onnx(b: OnnxFrontend, x: Tensor, storage_order: int = 0, **attrs: Any) -> list[Tensor]:
+def max_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, storage_order: int = 0, **attrs: Any) -> list[Tensor]:
     known_attributes(attrs, "ceil_mode")
     window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
     y = in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
@@ -113,6 +113,7 @@ def pool_to_onnx(b: OnnxBackend, x: Tensor, *, window: WindowPadding, nhwc: bool
     attrs = onnx_attributes(window, x.shape[2:])
     if attrs is None:
         return padded_pool(b, b.current.op, x, window, nhwc)
-    if b.current.op == "AveragePool" and window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
-        return b.emit("GlobalAveragePool", x)
+    if window.kernel == x.shape[2:] and not any(attrs.get("pads", [1])):
+        # ONNX Runtime then runs its global kernel. A GlobalAveragePool would come back as a MEAN.
+        attrs["strides"] = (1,) * window.rank
     return b.emit(b.current.op, x, **attrs)

@@ -1,4 +1,4 @@
-"""ONNX's LSTM, GRU and RNN, as loops. TFLite's fused LSTM would keep its state from one run to the next."""
+"""ONNX's LSTM, GRU and RNN, as loops. `passes/fuse_lstm.py` finds those that TFLite has an operator for."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops import activation  # noqa: F401 (it fills the table that _ACTIVATIONS reads)
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Tensor
 
 Activation = Callable[[Builder, Tensor], Tensor]
+_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 # Each activation, the defaults of its alpha and beta, and its definition.
 _ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., Any]]] = {
@@ -112,7 +113,13 @@ def recurrent_from_onnx(
     op, (h0, c0, peepholes) = b.source.op, (*more, None, None, None)[:3]
     if input_forget:
         raise UnsupportedError("the standard does not define input_forget")
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    if direction not in _BACKWARDS:
+        raise InvalidInputError(f"unknown direction '{direction}'")
+    backwards = _BACKWARDS[direction]
+    if layout not in (0, 1) or any(t.rank != 3 for t in (x, weights, recurrent)):
+        raise InvalidInputError("it needs a layout of 0 or 1, and an input and weights of rank 3")
+    if activations and len(activations) < len(backwards) * len(_DEFAULTS[op]):
+        raise InvalidInputError(f"it names {len(activations)} activations, which is too few")
     functions = _activations(activations or _DEFAULTS[op] * 2, activation_alpha, activation_beta)
     x = b.move_axis(x, layout, 0)
     (steps, batch, _), (_, gates, size) = b.sizes(x), symbolic.fixed_shape(recurrent.shape)
@@ -133,11 +140,12 @@ def recurrent_from_onnx(
         shape = b.vector([batch, size])
         states = [
             b.expand(Tensor.constant(0, x.dtype), shape) if t is None else b.gather(t, index, layout)
-            for t in (h0, c0)[: 1 + (op == "LSTM")]
+            for t in ((h0, c0) if op == "LSTM" else (h0,))
         ]
         projected = b.op("Gemm", x, b.gather(weights, index), bias[0])
         results.append(_run(b, getattr(cell, op.lower()), projected, states, steps, lengths, backward))
-    sequence, *finals = (b.stack(parts, int(i == 0)) for i, parts in enumerate(zip(*results)))
+    sequences, *last_states = zip(*results)
+    sequence, finals = b.stack(sequences, 1), [b.stack(parts, 0) for parts in last_states]
     return [b.move_axis(sequence, 2, 0), *(b.move_axis(t, 1, 0) for t in finals)] if layout else [sequence, *finals]
 
 

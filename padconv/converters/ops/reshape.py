@@ -16,6 +16,7 @@ from padconv.converters.ops.common.forms import merge_axes, requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of
 from padconv.schemas import limits
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import INT32, INT64, Array, Tensor
 
 from_tflite("SHAPE")(lambda b, x: b.op("Shape", x))
@@ -72,6 +73,8 @@ from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
 
 @from_onnx("ConstantOfShape")
 def constant_of_shape_from_onnx(b: OnnxFrontend, shape: Tensor, *, value: Array | None = None) -> Tensor:
+    if value is not None and value.size != 1:
+        raise InvalidInputError("its value must have one element")
     return b.expand(Tensor.constant(np.float32(0) if value is None else value.reshape(())), shape)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,16 +17,26 @@ from padconv.converters.ir import layout, op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Size
 from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
-from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.converters.registry import from_onnx, from_tflite, keywords, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, INT64, Tensor
+
+_ROUNDINGS = {
+    "floor": ("Floor", 0),
+    "ceil": ("Ceil", 0),
+    "round_prefer_floor": ("Ceil", -0.5),
+    "round_prefer_ceil": ("Floor", 0.5),
+}
 
 
 @from_tflite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize_from_tflite(
     b: TFLiteFrontend, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    coords = ("asymmetric", "half_pixel", "align_corners", "both")[2 * align_corners + half_pixel_centers]
+    if align_corners:
+        coords = "both" if half_pixel_centers else "align_corners"
+    else:
+        coords = "half_pixel" if half_pixel_centers else "asymmetric"
     mode = "linear" if b.source.op == "RESIZE_BILINEAR" else "nearest"
     if (mode, coords) == ("linear", "both"):
         raise InvalidInputError("align_corners and half_pixel_centers exclude each other")
@@ -75,12 +85,9 @@ def _positions(b: Builder, axis: _Axis, coords: str) -> Tensor:
 
 def _nearest(b: Builder, axis: _Axis, coords: str, rounding: str) -> Tensor:
     at = _positions(b, axis, coords)
-    op, shift = {
-        "floor": ("Floor", 0),
-        "ceil": ("Ceil", 0),
-        "round_prefer_floor": ("Ceil", -0.5),
-        "round_prefer_ceil": ("Floor", 0.5),
-    }[rounding]
+    if rounding not in _ROUNDINGS:
+        raise InvalidInputError(f"unknown nearest_mode '{rounding}'")
+    op, shift = _ROUNDINGS[rounding]
     return b.cast(clamped(b, b.op(op, b.add(at, shift)), axis.n), INT64)
 
 
@@ -98,8 +105,8 @@ def _reads_alike(b: Builder, axes: Sequence[_Axis], onnx: tuple[str, str], tflit
         if not probes:
             return False
         for pair in probes:
-            ours = _nearest(b, axis if pair == (n, size) else _fixed_axis(*pair), *onnx).data
-            if ours is None or not np.array_equal(ours, tflite_nearest(b, *pair, tflite).value):
+            read = _nearest(b, axis if pair == (n, size) else _fixed_axis(*pair), *onnx).data
+            if read is None or not np.array_equal(read, tflite_nearest(b, *pair, tflite).value):
                 return False
     return True
 
@@ -122,7 +129,11 @@ def _axes(
     b: Builder, x: Tensor, named: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str
 ) -> dict[int, _Axis]:
     found = {}
+    if policy not in ("stretch", "not_larger", "not_smaller"):
+        raise InvalidInputError(f"unknown keep_aspect_ratio_policy '{policy}'")
     if sizes is not None:
+        if sizes.size != len(named):
+            raise InvalidInputError("it needs one scale or one size for each axis")
         for axis, size in zip(named, b.lengths(sizes), strict=True):
             n = b.dim(x, axis)
             same = size == n or (isinstance(size, Size) and symbolic.items_of(size.tensor)[0] is x.shape[axis])
@@ -163,6 +174,9 @@ def upsample_from_onnx(
 
 @from_onnx("Resize")
 def resize_from_onnx(b: OnnxFrontend, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+    convert: Callable[..., Tensor] = _resize if b.opset >= 11 else upsample_from_onnx
+    if unknown := attrs.keys() - (keywords(convert) or {}).keys():
+        raise UnsupportedError(f"attribute {min(unknown)} is not supported")
     stored = x
     while stored.producer is not None and stored.op in op_defs.SELECTIONS:
         stored = stored.producer.inputs[0]
@@ -171,7 +185,7 @@ def resize_from_onnx(b: OnnxFrontend, x: Tensor, *inputs: Tensor | None, **attrs
         quant = stored.producer.attrs["quant"]
         y = resize_from_onnx(b, b.op("Real", x, quant=quant), *inputs, **attrs)
         return b.op("Raw", b.requantize(y, quant), quant=quant)
-    return (_resize if b.opset >= 11 else upsample_from_onnx)(b, x, *inputs, **attrs)
+    return convert(b, x, *inputs, **attrs)
 
 
 def _resize(

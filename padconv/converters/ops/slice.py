@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
@@ -29,6 +30,12 @@ def _sliced(b: Builder, x: Tensor, cuts: dict[int, tuple[Length, Length, int]]) 
     return b.op("Slice", x, b.vector(starts), b.vector(ends), axes=tuple(cuts), steps=steps)
 
 
+def _together(*lists: Sequence[Any]) -> list[tuple[Any, ...]]:
+    if len(set(map(len, lists))) > 1:
+        raise InvalidInputError("its bounds, steps and axes differ in number")
+    return list(zip(*lists))
+
+
 def _if_below(b: Builder, n: Length, bound: Length, then: Length, otherwise: Length) -> Length:
     if isinstance(n, int) and isinstance(bound, int):
         return then if n < bound else otherwise
@@ -51,7 +58,7 @@ def _position(b: Builder, start: Length, n: Length, step: int) -> Length:
 @from_tflite("SLICE")
 def slice_from_tflite(b: TFLiteFrontend, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     cuts: dict[int, tuple[Length, Length, int]] = {}
-    for axis, start, count in zip(range(x.rank), b.lengths(begin), b.lengths(size), strict=True):
+    for axis, start, count in _together(range(x.rank), b.lengths(begin), b.lengths(size)):
         end = symbolic.END if count == -1 else start + count
         if isinstance(count, Size) and symbolic.items_of(count.tensor)[0] is None:
             end = _if_below(b, count, 0, symbolic.END, end)
@@ -74,7 +81,7 @@ def strided_slice_from_tflite(
     shrink_axis_mask: int = 0,
     offset: bool = False,
 ) -> Tensor:
-    entries = list(zip(b.lengths(begin), b.lengths(end), strides.ints(), strict=True))
+    entries = _together(b.lengths(begin), b.lengths(end), strides.ints())
     taking = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(entries)))
     cuts: dict[int, tuple[Length, Length, int]] = {}
     dropped: list[int] = []
@@ -87,6 +94,8 @@ def strided_slice_from_tflite(
         if new_axis_mask >> i & 1:
             added.append(axis - len(dropped) + len(added))
             continue
+        if not 0 <= axis < x.rank:
+            raise InvalidInputError(f"it cuts more axes than the {x.rank} that its input has")
         start = (0 if step > 0 else -1) if begin_mask >> i & 1 else start
         if shrink_axis_mask >> i & 1:
             start = start % b.dim(x, axis) if isinstance(start, Size) else start
@@ -156,7 +165,7 @@ def slice_from_onnx(
         starts, ends, axes = b.lengths(first), b.lengths(last), named.ints() if named else ()
     steps = strides.ints() if strides else [1] * len(starts)
     cuts = {}
-    for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps, strict=True):
+    for axis, start, end, step in _together(axes or range(len(starts)), starts, ends, steps):
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             raise UnsupportedError("a backward slice up to INT_MAX differs between the standard and runtimes")
         start, end = (min(max(n, -symbolic.END), symbolic.END) if isinstance(n, int) else n for n in (start, end))

@@ -15,22 +15,22 @@ Group = tuple[list[int], list[int]]  # axes before a reshape, and the axes that 
 def _groups(before: Shape, after: Shape) -> list[Group]:
     """Match the two shapes from both ends. What cannot be told apart in the middle is one group."""
     left, right = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (before, after))
-    ends: list[list[Group]] = [[], []]
-    for side, found in enumerate(ends):
+    front, back = list[Group](), list[Group]()
+    for direction, found in ((1, front), (-1, back)):
         while left and right:
-            ours, theirs = (axes[::-1] if side else axes for axes in (left, right))
-            counts = _matching([before[axis] for axis in ours], [after[axis] for axis in theirs])
+            old, new = (axes[::direction] for axes in (left, right))
+            counts = _matching([before[axis] for axis in old], [after[axis] for axis in new])
             if counts is None:
                 break
-            found.append((sorted(ours[: counts[0]]), sorted(theirs[: counts[1]])))
-            left, right = sorted(ours[counts[0] :]), sorted(theirs[counts[1] :])
-    return [*ends[0], *([(left, right)] if left or right else []), *ends[1][::-1]]
+            found.append((sorted(old[: counts[0]]), sorted(new[: counts[1]])))
+            left, right = sorted(old[counts[0] :]), sorted(new[counts[1] :])
+    return [*front, *([(left, right)] if left or right else []), *back[::-1]]
 
 
-def _matching(ours: Sequence[Dim], theirs: Sequence[Dim]) -> tuple[int, int] | None:
+def _matching(old: Sequence[Dim], new: Sequence[Dim]) -> tuple[int, int] | None:
     """The fewest leading lengths of each that have the same product."""
-    for i, j in sorted(itertools.product(range(1, len(ours) + 1), range(1, len(theirs) + 1)), key=sum):
-        if symbolic.total(ours[:i]) == symbolic.total(theirs[:j]):
+    for i, j in sorted(itertools.product(range(1, len(old) + 1), range(1, len(new) + 1)), key=sum):
+        if symbolic.total(old[:i]) == symbolic.total(new[:j]):
             return i, j
     return None
 
@@ -48,12 +48,12 @@ def reshape_order(before: Shape, after: Shape, perm: Perm, inserted: Sequence[in
     else:
         stored = [axis for axis in layout.inverse(perm) if before[axis] != 1]
         groups = _groups(before, after)
-        if not all(ours for ours, _ in groups):
+        if not all(old for old, _ in groups):
             return None
-        starts = [stored.index(ours[0]) for ours, _ in groups]
-        if any(stored[start : start + len(ours)] != ours for start, (ours, _) in zip(starts, groups)):
+        starts = [stored.index(old[0]) for old, _ in groups]
+        if any(stored[start : start + len(old)] != old for start, (old, _) in zip(starts, groups)):
             return None
-        order = [axis for _, (_, theirs) in sorted(zip(starts, groups)) for axis in theirs]
+        order = [axis for _, (_, new) in sorted(zip(starts, groups)) for axis in new]
     # An axis of length one may go anywhere. Beside its neighbour, it is most likely to meet its own inverse.
     for axis in sorted(set(range(len(after))) - set(order), reverse=True):
         if axis == 0 or not order:

@@ -51,7 +51,10 @@ PROFILE = replace(
     quantized_moves=name_set("int8 uint8"),
     integer_kernels=STATIC_KERNELS,
     ranks=ranks.RANKS,
-    legalization=fixed_shape.legalization(_ENGINE, UNROLL_LOOPS, SELECT_BRANCHES, SAFE_MASKS),
+    preparation=(),  # it has no LSTM, and no use for integer forms, as it computes in floats
+    legalization=fixed_shape.legalization(
+        _ENGINE, UNROLL_LOOPS, SELECT_BRANCHES, SAFE_MASKS, *litert.PROFILE.legalization
+    ),
     lowerings=(ranks.LOWERINGS, powers.NEGATIVE_BASE_LOWERINGS, gpu_moves.LOWERINGS, gpu_math.LOWERINGS),
     workarounds=(
         float_weights(_ENGINE, _widens),

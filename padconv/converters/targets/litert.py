@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from padconv.converters.ir import op_defs
-from padconv.converters.passes import xnnpack
+from padconv.converters.passes import integer_forms, xnnpack
+from padconv.converters.passes.bound_sigmoids import bound_sigmoids
+from padconv.converters.passes.clear_state import clear_state
+from padconv.converters.passes.fuse_lstm import FUSE_LSTM
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.merge_reshapes import merge_reshapes
 from padconv.converters.passes.shared_memory import protect_shared_memory
@@ -49,9 +52,12 @@ PROFILE = Profile(
         transpose=5,
         update=8,
     ),
+    preparation=(*integer_forms.PASSES, FUSE_LSTM),
     tuning=(xnnpack.RULES,),
+    legalization=(Pass("bound sigmoids", bound_sigmoids),),
     workarounds=(
         Pass("merge reshapes", lambda graph, _: merge_reshapes(graph)),
+        Pass("clear recurrent state", lambda graph, _: clear_state(graph)),
         Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph)),
     ),
 )

@@ -79,12 +79,16 @@ PROFILE = replace(
     integer_kernels={op: _signed(takes) for op, takes in STATIC_KERNELS.items() if op not in _NO_INTEGER_KERNEL},
     ranks=ranks.RANKS,
     legalization=fixed_shape.legalization(
-        _ENGINE, UNROLL_LOOPS, SELECT_BRANCHES, rule_pass("integer GELU", integer_wide.GELU_RULES)
+        _ENGINE,
+        UNROLL_LOOPS,
+        SELECT_BRANCHES,
+        *litert.PROFILE.legalization,
+        rule_pass("integer GELU", integer_wide.GELU_RULES),
     ),
     lowerings=(ranks.LOWERINGS, ranks.TILE_LOWERINGS, powers.LOWERINGS, micro_forms.LOWERINGS),
     unsigned_layers=False,
     workarounds=(
-        # Its DEQUANTIZE knows one scale and no float16, and its result would fill the arena, which is the scarcer memory.
+        # Its DEQUANTIZE knows one scale and no float16. Its result would also fill the arena, the scarcer memory.
         float_weights(_ENGINE, lambda stored, reader: False),
         *litert.PROFILE.workarounds,
         refusing("require kernels", _has_no_kernel),

@@ -45,6 +45,7 @@ class Profile:
     mirror_types: frozenset[str] | None = None  # those of a Pad that mirrors, which has a kernel of its own
     quantized_moves: frozenset[str] = frozenset()  # types that it copies rightly if they are quantised, if not plain
     ranks: Ranks = Ranks()
+    preparation: tuple[Pass, ...] = ()  # on the IR in NCHW, before the layout is chosen
     tuning: tuple[Mapping[str, Rule], ...] = ()  # equal forms that cost it less, chosen with the last simplifications
     legalization: tuple[Pass, ...] = ()  # on the IR, just before the backend: forms that it runs rightly
     # Inside the backend, where they also see the IR operators that handlers and other lowerings make.

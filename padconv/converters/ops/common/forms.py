@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from padconv.converters.backends.base import Backend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length, Value, product
 from padconv.converters.registry import Handler
 from padconv.schemas import limits
@@ -108,5 +108,10 @@ def linear_indices(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def plain(op: str) -> Handler:
-    """The handler of an operator that is an IR operator as it stands."""
-    return lambda b, *inputs: b.op(op, *inputs)
+    """The handler of an operator that is an IR operator as it stands. Nodes are checked against its signature."""
+    if op in op_defs.UNARY:
+        return lambda b, x: b.op(op, x)
+    if op in op_defs.BINARY:
+        return lambda b, x, y: b.op(op, x, y)
+    assert op == "Where"
+    return lambda b, condition, x, y: b.op(op, condition, x, y)

@@ -117,7 +117,7 @@ def _conv_3d(b: Builder, node: Node) -> Tensor | None:
     x = b.pad_axes(x, {1: window_pairs(b, x, window, True)[1]})
     plane = WindowPadding(window.kernel[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
     span = (shape_of(node.output)[1] - 1) * window.strides[0] + 1
-    terms = []
+    terms: list[Tensor] = []
     for index in range(window.kernel[0]):
         start = index * window.dilations[0]
         planes = b.reshape(b.slice(x, 1, start, start + span, window.strides[0]), [-1, *shape_of(x)[2:]])
