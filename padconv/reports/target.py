@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from padconv.schemas.target_report import TargetOperator, TargetReport
 
@@ -53,6 +54,15 @@ def target_lines(report: TargetReport | None) -> list[str]:
     if report is None:
         return []
     return [_headline(report), *(f"  {line}" for line in _facts(report) + _on_cpu(report.on_cpu))]
+
+
+def inspection_lines(found: Mapping[str, Any]) -> list[str]:
+    """`found` is a TargetInspection in the form that `inspect` returns."""
+    lines = [f"target {found['name']}{', after conversion' if found['converted'] else ''}:"]
+    if found["verdict"] != "verified":
+        lines.append(f"  {found['verdict'].upper()}: {found['summary']}")
+    engine = found["engine"] and TargetReport.from_dict(found["engine"])
+    return lines + [f"  {line}" for line in target_lines(engine)]
 
 
 def target_html(report: TargetReport, table: Table, text: Escape) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -40,6 +42,15 @@ class TargetReport:
     resolver: list[str] = field(default_factory=list)  # the operators that firmware has to register
     float16: Float16 | None = None
     fault: TargetOperator | None = None  # the first operator that differs
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> TargetReport:
+        parts = {
+            "on_cpu": [TargetOperator(**operator) for operator in fields["on_cpu"]],
+            "float16": fields["float16"] and Float16(**fields["float16"]),
+            "fault": fields["fault"] and TargetOperator(**fields["fault"]),
+        }
+        return cls(**{**fields, **parts})
 
 
 @dataclass

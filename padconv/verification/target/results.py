@@ -130,9 +130,8 @@ class ResultCheck:
         """For a fault that shows only in the file as it is: end the model ever earlier, until it no longer shows."""
         subject = self.subject
         tolerance = self._tolerance(output, subject.wanted[0])
-        excesses = [
-            subject.gap(output, w[output], g[output], tolerance).excess for w, g in zip(subject.wanted, self.found)
-        ]
+        runs = zip(subject.wanted, self.found)
+        excesses = [subject.gap(output, want[output], got[output], tolerance).excess for want, got in runs]
         samples = subject.batch(excesses.index(max(excesses)))
         gaps = {output: found}
 
