@@ -11,6 +11,7 @@ import click
 
 from padconv.cli import flags
 from padconv.cli.terminal import emit_json, say
+from padconv.reports.target import inspection_lines
 
 
 @click.command(epilog="\b\nExample:\n  padconv inspect model.tflite")
@@ -53,6 +54,8 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
     for blocker in found["blockers"]:
         where = blocker["operator"] and "{operator} x{count} (node '{node}'): ".format(**blocker)
         yield f"  {where}{blocker['reason'] or 'not supported'}"
+    if found["target"]:
+        yield from inspection_lines(found["target"])
 
 
 def _wrapped(items: list[str]) -> list[str]:

@@ -70,7 +70,7 @@ def verify(
     files.check(a, b, options.inputs)
     reports: list[Report] = []
     if many:
-        for report in compare_pairs(find_pairs(a, b), options, jobs, a):
+        for report in compare_pairs(find_pairs(a, b, options.target), options, jobs, a):
             reports.append(report)
             if not as_json:
                 say(*report_lines(report, brief=True))

@@ -15,7 +15,7 @@ from padconv.converters.frontends.onnx import has_half_layers, onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.hints import with_cures
 from padconv.converters.ir.builder import Context
-from padconv.converters.passes import integer_forms, scale_parts, schedule
+from padconv.converters.passes import scale_parts, schedule
 from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.io_layout import move_layout
 from padconv.converters.passes.manager import Pass, checkpoint, rule_pass, run_passes
@@ -56,6 +56,9 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
     narrow(source, options)
     with with_cures(source.graph):
         context.half_weights = _has_half_weights(source) and not options.quantize
+        if source.format == "tflite":
+            source.metadata.operators = sorted({node.op for node in source.graph.walk()})
+        context.original_operators = frozenset(source.metadata.operators)
         graph = to_ir(source, context)
         names = _output_names(source, graph)
         checkpoint("the frontend", graph)
@@ -146,7 +149,7 @@ def _to_onnx(graph: Graph, options: ConvertOptions, context: Context) -> Model:
 
 def _to_tflite(graph: Graph, options: ConvertOptions, context: Context) -> Model:
     profile = profile_for("tflite", options.target)
-    run_passes(graph, context, [*integer_forms.PASSES, *schedule.for_tflite(profile.tuning), *profile.legalization])
+    run_passes(graph, context, [*profile.preparation, *schedule.for_tflite(profile.tuning), *profile.legalization])
     result = ir_to_tflite(graph, context, profile, options.fp16)
     run_passes(result, context, schedule.AFTER_TFLITE_BACKEND, ir=False)
     note_float_islands(result, context)

@@ -8,7 +8,7 @@ from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Graph
 
-_LOOPS = ("Loop", "Scan", "WHILE", "STABLEHLO_WHILE")
+_LOOPS = ("Loop", "Scan", "WHILE")
 
 
 @dataclass

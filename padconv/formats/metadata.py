@@ -71,6 +71,8 @@ def _restore(metadata: Metadata, text: str | bytes) -> None:
     if "signature" in record:
         stored = record["signature"]
         metadata.signature = Signature(_field(stored, "key", str), _texts(stored, "inputs"), _texts(stored, "outputs"))
+    if "operators" in record:
+        metadata.operators = [str(name) for name in _field(record, "operators", list)]
     if "states" in record:
         metadata.states += [_state(stored) for stored in _field(record, "states", list)]
 
@@ -140,5 +142,6 @@ def to_onnx(metadata: Metadata) -> dict[str, str]:
             properties[_TEXT_FILE + name] = data.decode()
         except UnicodeDecodeError:
             properties[_BINARY_FILE + name] = _encode(data)
-    record = _record(metadata, signature=metadata.signature and asdict(metadata.signature))
+    signature = metadata.signature and asdict(metadata.signature)
+    record = _record(metadata, signature=signature, operators=metadata.operators)
     return properties | ({_RECORD: record} if record else {})

@@ -8,6 +8,7 @@ from html import escape
 from padconv.reports import charts
 from padconv.reports.cost import cost_html
 from padconv.reports.coverage import COVERAGE_HEAD, coverage_rows, coverage_summary
+from padconv.reports.target import target_html
 from padconv.reports.text import amount, for_people, model_names, pairing
 from padconv.schemas.coverage import CoverageReport
 from padconv.schemas.report import Fault, Operator, Report
@@ -79,6 +80,7 @@ def _section(index: int, report: Report) -> str:
         f"<p>{_text(report.summary)}</p></header>",
         _table([], [("Reference", report.a), ("Candidate", report.b)]),
         _part("Warnings", _list(report.warnings), report.warnings),
+        _part("On the target", target_html(report.target, _table, _text)) if report.target else "",
         _part("How the interfaces differ", _list(report.interface), report.interface),
         _part("Where the values differ", f'<div class="maps">{maps}</div>{charts.KEY}', maps),
         _part("The first difference", _fault(report.fault, names)) if report.fault else "",

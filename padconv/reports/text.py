@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from padconv.reports.cost import cost_lines
 from padconv.reports.coverage import coverage_lines
+from padconv.reports.target import target_lines
 from padconv.schemas.names import file_names, with_short_names
 
 if TYPE_CHECKING:
@@ -90,10 +91,11 @@ def details(report: Report) -> list[str]:
 
 
 def caveats(report: Report) -> list[str]:
-    """What `--strict` does not let pass."""
+    """What even a brief pass shows: how it fared on the target, and what `--strict` does not let pass."""
     warnings = _first_few([f"warning: {warning}" for warning in report.warnings], "warnings")
     interface = _first_few([f"interface: {difference}" for difference in report.interface], "differences")
-    return [f"  {line}" for line in interface + coverage_lines(report.coverage, model_names(report)) + warnings]
+    gaps = coverage_lines(report.coverage, model_names(report))
+    return [f"  {line}" for line in (*target_lines(report.target), *interface, *gaps, *warnings)]
 
 
 def headline(report: Report) -> str:

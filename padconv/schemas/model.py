@@ -42,6 +42,7 @@ class Metadata:
     files: dict[str, bytes] = field(default_factory=dict)  # labels and the like, appended to a TFLite file
     signature: Signature | None = None
     states: list[State] = field(default_factory=list)
+    operators: list[str] = field(default_factory=list)  # TFLite's, which firmware registers and a round trip keeps
 
 
 @dataclass

@@ -6,12 +6,18 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from padconv.schemas.errors import InvalidInputError
 
 # Each `--target`, and the format that its engine takes.
-TARGETS = {"gpu": "tflite", "micro": "tflite", "ethos-u": "tflite", "openvino": "onnx", "opencv": "onnx"}
+TARGETS: dict[str, Literal["tflite", "onnx"]] = {
+    "gpu": "tflite",
+    "micro": "tflite",
+    "ethos-u": "tflite",
+    "openvino": "onnx",
+    "opencv": "onnx",
+}
 QDQ_TYPES = ("uint8", "int8", "u8s8")
 IO_TYPES = ("int8", "uint8", "float32")
 CALIBRATED_SCHEMES = ("int8", "int16")

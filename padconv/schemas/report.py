@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from padconv.schemas.cost import Cost
 from padconv.schemas.coverage import CoverageReport
+from padconv.schemas.target_report import TargetReport
 
 FORMAT_VERSION = 1
 Verdict: TypeAlias = Literal["verified", "mismatch", "unverified", "error", "bug"]
@@ -98,6 +99,7 @@ class Report:
     fault: Fault | None = None
     interface: list[str] = field(default_factory=list)  # why one model cannot be swapped for the other
     coverage: CoverageReport | None = None
+    target: TargetReport | None = None
     cost: Cost | None = None
     heat_maps: list[HeatMap] = field(default_factory=list, repr=False)
 

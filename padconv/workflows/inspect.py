@@ -16,13 +16,14 @@ from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.padding import Padding, padding_of
 from padconv.formats.quant_params import find_quant_params
-from padconv.schemas.errors import Blocker, PadconvError, UnsupportedError, owning_bugs
+from padconv.schemas.errors import Blocker, InvalidInputError, UnsupportedError, owning_bugs
 from padconv.schemas.graph import OPAQUE, Node, Tensor
 from padconv.schemas.model import Model, other
-from padconv.schemas.options import ConvertOptions
+from padconv.schemas.options import TARGETS, ConvertOptions
 from padconv.schemas.pad import filling
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.report import FORMAT_VERSION
+from padconv.workflows.inspect_target import inspect_target
 
 
 @owning_bugs()
@@ -33,6 +34,9 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
     options = replace(options, signature=options.signature or next(iter(keys), None))
     with naming(source.label):
         narrow(model, options)
+    on_target = inspect_target(source, options) if options.target else None
+    if options.target and TARGETS[options.target] == source.format:
+        options = replace(options, target=None)  # blockers are those of converting to the other format
     quants, ir_nodes = find_quant_params(model.graph, model.format), _ir_nodes(source, options)
     computed = {tensor.name: tensor for node in ir_nodes for tensor in node.outputs}
     return {
@@ -47,12 +51,13 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
         "operators": dict(Counter(node.op for node in model.graph.walk()).most_common()),
         "pads": _pads(model, quants, computed, {node.name: node for node in ir_nodes if node.op == "Pad"}),
         "blockers": [asdict(blocker) for blocker in _blockers(source, options)],
+        "target": on_target and asdict(on_target),
     }
 
 
 def _ir_nodes(source: Source, options: ConvertOptions) -> list[Node]:
     """The converter knows sizes and pad amounts that a file only computes. A model that it refuses goes without."""
-    with contextlib.suppress(PadconvError):
+    with contextlib.suppress(InvalidInputError, UnsupportedError):
         model = source.read()
         narrow(model, options)
         return list(to_ir(model, Context()).walk())
@@ -62,7 +67,7 @@ def _ir_nodes(source: Source, options: ConvertOptions) -> list[Node]:
 def _blockers(source: Source, options: ConvertOptions) -> Sequence[Blocker]:
     try:
         export_model(import_model(source.read(), options, context := Context()), other(source.format), options, context)
-    except PadconvError as error:
+    except (InvalidInputError, UnsupportedError) as error:
         return (isinstance(error, UnsupportedError) and error.blockers) or [Blocker("", "", str(error))]
     return []
 

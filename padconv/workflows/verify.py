@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from padconv.formats.containers.source import Source, open_all, open_one
 from padconv.schemas.errors import InternalError, InvalidInputError, PadconvError, UnsupportedError, owning_bugs
 from padconv.schemas.model import other
-from padconv.schemas.options import VerifyOptions
+from padconv.schemas.options import TARGETS, VerifyOptions
 from padconv.schemas.report import Report, Verdict
 from padconv.verification.job import Child, Job
 from padconv.workflows.draft import Progress
@@ -32,7 +32,7 @@ def compare_files(
 def _compare(child: Child, a: Path, b: Path | None, options: VerifyOptions, member: str | None) -> Report:
     with owning_bugs(), ExitStack() as stack:
         first = _open(stack, a, member)
-        second = _open(stack, b or _beside(a, first), member)
+        second = _open(stack, b or _beside(a, first, options), member)
         return child.run(Job(first, second, options))
 
 
@@ -42,10 +42,13 @@ def _open(stack: ExitStack, path: Path, member: str | None) -> Source:
     return sources[""] if "" in sources else stack.enter_context(open_one(path, member))
 
 
-def _beside(path: Path, source: Source) -> Path:
+def _beside(path: Path, source: Source, options: VerifyOptions) -> Path:
+    """A model with no partner can still be run on a target, against its own results on the processor."""
     wanted = renamed(path, other(source.format))
     found = [wanted] if wanted.exists() else [p for p in path.parent.iterdir() if _key(p) == renamed(path, "onnx")]
     found = [p for p in found if p.name != path.name]
+    if not found and options.target and TARGETS[options.target] == source.format:
+        return path
     if len(found) != 1:
         raise InvalidInputError(f"{path}: there is no {wanted.name} beside it; name the second model")
     return found[0]
@@ -63,14 +66,20 @@ def _models(folder: Path) -> dict[Path, list[Path]]:
     return found
 
 
-def find_pairs(a: Path, b: Path | None) -> list[Pair]:
-    """Models with the same name, in one folder or in two. One with no partner is paired with None."""
+def find_pairs(a: Path, b: Path | None, target: str | None = None) -> list[Pair]:
+    """Models with the same name, in one folder or in two. One with no partner is paired with None.
+
+    With a target, one in that engine's format is paired with itself.
+    """
     if b is not None and not b.is_dir():
         raise InvalidInputError(f"{a}: this is a folder; name a model file inside it, or two folders")
     groups = _models(a)
     if b is not None:
         for key, paths in _models(b).items():
             groups.setdefault(key, []).extend(paths)
+    for paths in groups.values():
+        if len(paths) == 1 and target and is_named_as_model(paths[0], TARGETS[target]):
+            paths *= 2
     if not any(len(paths) > 1 for paths in groups.values()):
         cause = "a TensorFlow SavedModel" if (a / "saved_model.pb").exists() else "a folder with no pair of models"
         raise InvalidInputError(f"{a}: this is {cause}; a pair is NAME.tflite and NAME.onnx")
