@@ -1,0 +1,59 @@
+"""Run a float graph on samples, one at a time, and show its inner tensors to whoever gathers statistics."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from padconv.converters.backends.onnx import ir_to_onnx, needed_opset
+from padconv.converters.ir.builder import Context
+from padconv.converters.targets.choice import profile_for
+from padconv.formats.samples import SampleSet
+from padconv.formats.staging import write_model, writing
+from padconv.runtimes.runner import LoadError, OnnxSession, RunError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.graph import Array, Graph, Tensor
+from padconv.schemas.model import Model
+
+Values = dict[Tensor, Array]
+
+
+@dataclass
+class Calibration:
+    samples: SampleSet
+    indices: Sequence[int]
+    context: Context
+    # For each input that is a state: the place of its next value among the outputs, and its first value.
+    states: Mapping[Tensor, tuple[int, Array]] = field(default_factory=dict)
+
+    def observe(self, graph: Graph, tensors: Sequence[Tensor], stage: str) -> Iterator[Values]:
+        """The values of `tensors` on each sample. A model with state takes the samples as consecutive steps."""
+        next_states = {port: graph.outputs[place] for port, (place, _) in self.states.items()}
+        computed = [t for t in dict.fromkeys([*tensors, *graph.outputs]) if t.producer is not None]
+        state = {port: first for port, (_, first) in self.states.items()}
+        with tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True) as folder:
+            session = _open(Graph(graph.inputs, graph.nodes, computed), Path(folder, "float.onnx"))
+            for done, sample in enumerate(self.samples.read(self.indices)):
+                self.context.progress(stage, done / len(self.indices))
+                values = sample.inputs | state
+                try:
+                    values.update(zip(computed, session.run([values[t] for t in graph.inputs])))
+                except RunError as error:
+                    raise InvalidInputError(f"{sample.label}: the model does not run on it ({error})") from error
+                state = {port: values[t] if t.data is None else t.data for port, t in next_states.items()}
+                yield values
+
+
+def _open(graph: Graph, path: Path) -> OnnxSession:
+    opset = needed_opset(graph)
+    written = ir_to_onnx(graph, Context(), profile_for("onnx", None), opset, "uint8")
+    with writing(path):
+        write_model(Model("onnx", written, opsets={"": opset}), path)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        return OnnxSession(path, "plain")
+    except LoadError as error:
+        raise UnsupportedError(f"ONNX Runtime cannot run the model to calibrate it ({error})") from error

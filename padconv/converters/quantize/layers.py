@@ -1,0 +1,55 @@
+"""Convolutions and dense layers: where their weights keep each input and output channel."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padconv.converters.ir import symbolic
+from padconv.schemas.graph import ABSENT, FLOAT, Array, Node, Tensor, name_set
+
+LAYERS = name_set("Conv ConvTranspose Gemm")
+
+
+def is_layer(node: Node) -> bool:
+    """Whether a node has constant weights that TFLite's integer kernels can take."""
+    if node.op not in LAYERS or node.inputs[0].data is not None:
+        return False
+    if node.op != "Gemm" and node.attrs["window"].rank != 2:
+        return False
+    constants = [t for t in node.inputs[1:] if t is not ABSENT]
+    return all(t.data is not None and t.dtype == FLOAT and t.size and np.isfinite(t.data).all() for t in constants)
+
+
+def channel_axis(layer: Node) -> int:
+    """Of the layer's input and result."""
+    return layer.output.rank - 1 if layer.op == "Gemm" else 1
+
+
+def filter_axis(layer: Node) -> int:
+    """The axis of the weights that has an index for each output channel."""
+    return 1 if layer.op == "ConvTranspose" else 0
+
+
+def filters_of(layer: Node) -> Array:
+    """The weights as [groups, outputs of a group, inputs of a group, taps]."""
+    weights, groups = np.moveaxis(layer.inputs[1].value, filter_axis(layer), 0), layer.attrs.get("group", 1)
+    return weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+
+
+def as_weights(layer: Node, filters: Array) -> Array:
+    """The inverse of `filters_of`."""
+    shape = symbolic.fixed_shape(layer.inputs[1].shape)
+    moved = filters.reshape(shape[filter_axis(layer)], filters.shape[2], *shape[2:])
+    return np.ascontiguousarray(np.moveaxis(moved, 0, filter_axis(layer)))
+
+
+def bias_of(layer: Node) -> Array:
+    if layer.input(2) is ABSENT:
+        return np.zeros(symbolic.fixed(layer.inputs[1].shape[filter_axis(layer)]), FLOAT)
+    return layer.inputs[2].value
+
+
+def set_parameters(layer: Node, weights: Tensor, bias: Tensor) -> None:
+    """The new constants take the names of the old."""
+    weights.name, bias.name = layer.inputs[1].name, layer.input(2).name
+    layer.inputs = [layer.inputs[0], weights, bias]

@@ -1,0 +1,164 @@
+"""`--quantize int8` and `int16`: from a float graph and samples to a graph whose tensors carry their scales."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from padconv.converters.ir import op_defs
+from padconv.converters.ir.builder import Context
+from padconv.converters.passes.rewriter import prune
+from padconv.converters.quantize import layers, plan, ranges
+from padconv.converters.quantize.calibration import Calibration
+from padconv.converters.quantize.equalization import equalize
+from padconv.converters.quantize.groups import SHARING, Group, Grouping
+from padconv.converters.quantize.params import quantized_constant, spanning
+from padconv.converters.quantize.statistics import Extremes, Histogram
+from padconv.converters.quantize.weights import filter_scales, quantize_layer
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
+from padconv.schemas.quantization import Quantization
+
+_WIDE_HEADROOM = 2  # one bit of sixteen
+
+
+class StaticQuantizer:
+    """`calibrate` changes nothing that the float graph computes; `apply` then rounds it."""
+
+    def __init__(self, graph: Graph, bits: int, keep_float: Sequence[str], context: Context) -> None:
+        self.graph, self.bits, self.context = graph, bits, context
+        self.dtype = np.dtype(f"int{bits}")
+        plan.use_integer_forms(graph, bits, context)
+        self.kept = plan.kept_in_float(graph, keep_float)
+        self.nodes = plan.integer_nodes(graph, bits, self.kept)
+        self.seen: dict[Tensor, Extremes] = {}
+        self.means: dict[Node, Array] = {}
+        self.quants: dict[Tensor, Quantization] = {}
+
+    def calibrate(self, calibration: Calibration) -> None:
+        if not self.nodes:
+            raise UnsupportedError("--quantize: the model has no float32 operator that could run on integers")
+        self._find_extremes(calibration)
+        unbounded = {t for t, seen in self.seen.items() if not np.abs(seen.range).max() < plan.LARGEST_VALUE}
+        self.nodes = plan.integer_nodes(self.graph, self.bits, self.kept, unbounded)
+        if self.bits == 8:
+            for tensor, factors in equalize(self.graph, set(self.nodes), self.seen).items():
+                if tensor in self.seen:
+                    self.seen[tensor].scale(factors)
+        grouping = Grouping(self.graph, self.nodes, self.bits, self.seen)
+        histograms = self._count_values(calibration, grouping.groups)
+        chosen = {group: group.fixed or self._choose(group, histograms) for group in grouping.groups}
+        for node in self.nodes:
+            self._suit_kernel(node, grouping.of, chosen)
+        self.quants = {tensor: chosen[group] for tensor, group in grouping.of.items()}
+
+    def _find_extremes(self, calibration: Calibration) -> None:
+        users = self.graph.users()
+        for node in self.nodes:
+            for tensor in op_defs.data_inputs(node) + node.outputs:
+                readers = users.get(tensor, [])
+                fused = [n.op for n in readers] == ["Clip"] and readers[0].label not in self.kept
+                if tensor.dtype == FLOAT and tensor.data is None and (not fused or tensor in self.graph.outputs):
+                    has_channels = tensor.rank > 1 and isinstance(tensor.shape[1], int)
+                    self.seen[tensor] = Extremes(1 if has_channels else None)
+        for values in calibration.observe(self.graph, list(self.seen), "calibrating, 1 of 2"):
+            for tensor, seen in self.seen.items():
+                seen.add(values[tensor])
+
+    def _count_values(self, calibration: Calibration, groups: Sequence[Group]) -> dict[Tensor, Histogram]:
+        """Also the means of the layers' inputs."""
+        free = (t for group in groups if not group.fixed and self.bits == 8 for t in group.readers if t in self.seen)
+        histograms = {tensor: Histogram(*self.seen[tensor].range) for tensor in free}
+        sums: dict[Node, Array] = {node: np.zeros(1) for node in self.nodes if node.op in layers.LAYERS}
+        counts = dict.fromkeys(sums, 0)
+        tensors = [*histograms, *(node.inputs[0] for node in sums)]
+        for values in calibration.observe(self.graph, tensors, "calibrating, 2 of 2"):
+            for tensor, histogram in histograms.items():
+                histogram.add(values[tensor])
+            for node in sums:
+                x, axis = values[node.inputs[0]], layers.channel_axis(node)
+                sums[node] = sums[node] + x.sum(tuple(a for a in range(x.ndim) if a != axis))
+                counts[node] += x.size // x.shape[axis]
+        self.means = {node: total / max(counts[node], 1) for node, total in sums.items()}
+        return histograms
+
+    def _choose(self, group: Group, histograms: Mapping[Tensor, Histogram]) -> Quantization:
+        read = [tensor for tensor in group.readers if tensor in self.seen]
+        if self.bits == 16:
+            largest = max((abs(n) for tensor in read for n in self.seen[tensor].range), default=0)
+            low, high = 0.0, _WIDE_HEADROOM * largest
+        elif any(t.producer is None for t in group.members):  # an input's values are often on a lattice already
+            low, high = min(self.seen[t].range[0] for t in read), max(self.seen[t].range[1] for t in read)
+        else:
+            parts = [
+                ranges.Distribution.of(t, self.seen[t], histograms[t], ranges.response(t, group.readers[t]))
+                for t in read
+            ]
+            low, high = ranges.least_error_range(parts, 2**self.bits)
+        for tensor in group.members:
+            if tensor.producer is not None and tensor.op in ("Gather", "GatherND"):
+                table = tensor.producer.inputs[0].data  # other samples pick other rows
+                low, high = (low, high) if table is None else (min(low, table.min()), max(high, table.max()))
+        return spanning(low, high if high > low else 1, self.dtype)
+
+    def _suit_kernel(self, node: Node, groups: Mapping[Tensor, Group], chosen: dict[Group, Quantization]) -> None:
+        """A result that hardly varies would get a scale finer than the kernel can rescale to."""
+        if node.op not in (*layers.LAYERS, "Add", "Sub", "Mul") or (group := groups[node.output]).fixed:
+            return
+        steps = [self._step(t, groups, chosen) for t in node.inputs[:2]]
+        if node.op in layers.LAYERS:
+            least = 4 * steps[0] * float(np.abs(node.inputs[1].value).max()) / 127
+        else:
+            least = (steps[0] * steps[1] if node.op == "Mul" else max(steps)) / 2**7
+        quant = chosen[group]
+        if quant.step < least:
+            chosen[group] = Quantization.of(self.dtype, least, quant.zero_point)
+
+    def _step(self, tensor: Tensor, groups: Mapping[Tensor, Group], chosen: Mapping[Group, Quantization]) -> float:
+        if tensor.data is None:
+            return chosen[groups[tensor]].step
+        return spanning(tensor.data.min(initial=0), tensor.data.max(initial=0), self.dtype).step
+
+    def apply(self) -> None:
+        """Each tensor keeps a float form, for the operators that need it. Those that none needs are pruned."""
+        quantized, nodes = set(self.nodes), []
+        twins = {t: Tensor(FLOAT, t.shape, quant=quant) for t, quant in self.quants.items()}
+
+        def convert(source: Tensor, result: Tensor, name: str) -> None:
+            nodes.append(Node("Requantize", [source], [result], {"quant": result.quant}, name))
+
+        for tensor in self.graph.inputs:
+            if tensor in twins:
+                convert(tensor, twins[tensor], "")
+        for node in self.graph.nodes:
+            nodes.append(node)
+            results = [tensor for tensor in node.outputs if tensor in twins]
+            if node.op == "Shape":
+                node.inputs = [twins.get(t, t) for t in node.inputs]
+            if node not in quantized:
+                for tensor in results:
+                    convert(tensor, twins[tensor], node.name)
+                continue
+            node.outputs = [twins.get(t, t) for t in node.outputs]
+            self._quantize_inputs(node, twins)
+            for tensor in results:
+                twin = twins[tensor]
+                twin.producer, twin.name, tensor.name = node, tensor.name, ""
+                convert(twin, tensor, node.name)
+        self.graph.nodes = nodes
+        prune(self.graph)
+
+    def _quantize_inputs(self, node: Node, twins: Mapping[Tensor, Tensor]) -> None:
+        if node.op in layers.LAYERS:
+            node.inputs[0] = twins[node.inputs[0]]
+            quantize_layer(node, self.means[node])
+            return
+        for position in op_defs.data_positions(node):
+            tensor, shared = node.inputs[position], node.output.quant
+            if tensor.data is None:
+                node.inputs[position] = twins[tensor]
+            elif node.op in SHARING and shared is not None:
+                node.inputs[position] = Tensor.constant(shared.stored(tensor.data), quant=shared, name=tensor.name)
+            else:
+                node.inputs[position] = quantized_constant(tensor.data, self.dtype, tensor.name)
