@@ -6,6 +6,7 @@ Each is its float operator between a dequantisation and a quantisation, which th
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from padconv.converters import registry
@@ -22,68 +23,87 @@ from padconv.schemas.graph import FLOAT, Tensor
 _MS = "com.microsoft."
 
 
-def _real(b: Builder, operands: Sequence[Tensor | None], axis: int = 1) -> Tensor:
-    """`operands` are stored integers, their scale, and perhaps their zero point."""
-    x, scale, zero = (*operands, None)[:3]
-    if x is None or scale is None:
-        raise InvalidInputError("an input or its scale is left out")
-    return dequantize(b, x, scale, zero, axis=axis)
+@dataclass(frozen=True)
+class _Operands:
+    """A node's inputs: each operand is stored integers, their scale and their zero point, in that order."""
 
+    b: Builder
+    inputs: Sequence[Tensor | None]
 
-def _stored(b: Builder, y: Tensor, like: Tensor | None, scale: Tensor | None, zero: Tensor | None = None) -> Tensor:
-    if like is None or scale is None:
-        raise InvalidInputError("an input or the scale of its result is left out")
-    return quantize(b, y, b.cast(scale, FLOAT), Tensor.constant(0, like.dtype) if zero is None else zero)
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
 
+    def required(self, index: int) -> Tensor:
+        tensor = self.optional(index)
+        if tensor is None:
+            raise InvalidInputError(f"its input {index} is left out")
+        return tensor
 
-def _bias(b: Builder, bias: Tensor | None, x_scale: Tensor | None, w_scale: Tensor | None) -> Tensor | None:
-    return bias and dequantize(b, b.reshape(bias, [-1]), b.reshape(b.mul(x_scale, w_scale), [-1]), axis=0)
+    def real(self, start: int, axis: int = 1) -> Tensor:
+        return dequantize(self.b, self.required(start), self.required(start + 1), self.optional(start + 2), axis=axis)
+
+    def bias(self, index: int) -> Tensor | None:
+        """It has the product of the first two operands' scales."""
+        b, bias = self.b, self.optional(index)
+        scale = b.mul(self.required(1), self.required(4))
+        return bias and dequantize(b, b.reshape(bias, [-1]), b.reshape(scale, [-1]), axis=0)
+
+    def stored(self, y: Tensor, scale_at: int, typed_like: int = 0) -> Tensor:
+        zero = self.optional(scale_at + 1) or Tensor.constant(0, self.required(typed_like).dtype)
+        return quantize(self.b, y, self.b.cast(self.required(scale_at), FLOAT), zero)
 
 
 @from_onnx("QLinearConv")
-def qlinear_conv_from_onnx(b: OnnxFrontend, *t: Tensor, **attrs: Any) -> Tensor:
-    bias = _bias(b, t[8] if len(t) > 8 else None, t[1], t[4])
-    return _stored(b, conv_from_onnx(b, _real(b, t[:3]), _real(b, t[3:6], 0), bias, **attrs), t[0], *t[6:8])
+def qlinear_conv_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+    given = _Operands(b, inputs)
+    return given.stored(conv_from_onnx(b, given.real(0), given.real(3, axis=0), given.bias(8), **attrs), 6)
 
 
 @from_onnx("QLinearMatMul")
-def qlinear_matmul_from_onnx(b: OnnxFrontend, *t: Tensor) -> Tensor:
-    return _stored(b, matmul(b, _real(b, t[:3], -2), _real(b, t[3:6], -1)), t[0], *t[6:8])
+def qlinear_matmul_from_onnx(b: OnnxFrontend, *inputs: Tensor | None) -> Tensor:
+    given = _Operands(b, inputs)
+    return given.stored(matmul(b, given.real(0, axis=-2), given.real(3, axis=-1)), 6)
 
 
 @from_onnx(_MS + "QGemm")
 def qgemm_from_onnx(
-    b: OnnxFrontend, *operands: Tensor | None, alpha: float = 1, transA: int = 0, transB: int = 0
+    b: OnnxFrontend, *inputs: Tensor | None, alpha: float = 1, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    t = [*operands, None, None, None]
-    x, weights, bias = _real(b, t[:3]), _real(b, t[3:6], 0 if transB else 1), _bias(b, t[6], t[1], t[4])
-    y = b.op("Gemm", swapped(b, x) if transA else x, weights if transB else swapped(b, weights), bias)
+    given = _Operands(b, inputs)
+    x, weights = given.real(0), given.real(3, axis=0 if transB else 1)
+    if (x.rank, weights.rank) != (2, 2):
+        raise InvalidInputError(f"it multiplies matrices, but its inputs have ranks {x.rank} and {weights.rank}")
+    y = b.op("Gemm", swapped(b, x) if transA else x, weights if transB else swapped(b, weights), given.bias(6))
     y = y if alpha == 1 else b.mul(y, alpha)
-    return y if t[7] is None else _stored(b, y, t[0], t[7], t[8])
+    return y if given.optional(7) is None else given.stored(y, 7)
 
 
 @from_onnx(_MS + "QLinearAdd", _MS + "QLinearMul")
-def qlinear_binary_from_onnx(b: OnnxFrontend, *t: Tensor) -> Tensor:
-    op = b.source.op.removeprefix(f"{_MS}QLinear")
-    return _stored(b, b.op(op, _real(b, t[:3]), _real(b, t[3:6])), t[0], *t[6:])
+def qlinear_binary_from_onnx(b: OnnxFrontend, *inputs: Tensor | None) -> Tensor:
+    op, given = b.source.op.removeprefix(f"{_MS}QLinear"), _Operands(b, inputs)
+    return given.stored(b.op(op, given.real(0), given.real(3)), 6)
 
 
 @from_onnx(_MS + "QLinearConcat")
-def qlinear_concat_from_onnx(b: OnnxFrontend, *t: Tensor, axis: int) -> Tensor:
-    return _stored(b, b.concat([_real(b, t[i : i + 3]) for i in range(2, len(t), 3)], axis), t[2], *t[:2])
+def qlinear_concat_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, axis: int) -> Tensor:
+    given = _Operands(b, inputs)
+    parts = [given.real(start) for start in range(2, max(len(inputs), 3), 3)]
+    return given.stored(b.concat(parts, axis), 0, typed_like=2)
 
 
 @from_onnx(_MS + "QLinearWhere")
-def qlinear_where_from_onnx(b: OnnxFrontend, condition: Tensor, *t: Tensor) -> Tensor:
-    return _stored(b, b.where(condition, _real(b, t[:3]), _real(b, t[3:6])), t[0], *t[6:])
+def qlinear_where_from_onnx(b: OnnxFrontend, condition: Tensor, *inputs: Tensor | None) -> Tensor:
+    given = _Operands(b, [condition, *inputs])
+    return given.stored(b.where(condition, given.real(1), given.real(4)), 7, typed_like=1)
 
 
 @from_onnx(*(f"{_MS}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
 def qlinear_unary_from_onnx(
-    b: OnnxFrontend, *t: Tensor, channels_last: int = 0, opset: int = 13, **attrs: Any
+    b: OnnxFrontend, *inputs: Tensor | None, channels_last: int = 0, opset: int = 13, **attrs: Any
 ) -> Tensor:
-    op, x = b.source.op.removeprefix(f"{_MS}QLinear"), _real(b, t[:3])
+    op, given = b.source.op.removeprefix(f"{_MS}QLinear"), _Operands(b, inputs)
     if channels_last:
         raise UnsupportedError("its channels-last form is not supported")
+    x = given.real(0)
     y = softmax(b, x, "Softmax", attrs.get("axis", -1), opset) if op == "Softmax" else from_onnx[op](b, x, **attrs)
-    return _stored(b, registry.results(y)[0], t[0], *t[3:])
+    return given.stored(registry.results(y)[0], 3)

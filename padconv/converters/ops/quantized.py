@@ -15,7 +15,7 @@ from padconv.converters.ir.builder import Builder, Value
 from padconv.converters.ops.common.blockwise import constant_blocks
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, DType, Tensor
 from padconv.schemas.quantization import Quantization
 
@@ -31,6 +31,10 @@ def fake_quant_from_tflite(
     b: TFLiteFrontend, x: Tensor, *, min: float = 0, max: float = 0, num_bits: int = 0
 ) -> Tensor:
     """The range is nudged so that zero is stored exactly, and halves round away from zero."""
+    if not 2 <= num_bits <= 16:
+        raise InvalidInputError(f"it has {num_bits} bits, and takes 2 to 16")
+    if not -np.inf < min < max < np.inf:
+        raise InvalidInputError(f"its range from {min:g} to {max:g} is empty or not finite")
     top = np.float32(2**num_bits - 1)
     scale = (np.float32(max) - np.float32(min)) / top
     zero = np.clip(np.floor(-np.float32(min) / scale + np.float32(0.5)), 0, top)
@@ -45,9 +49,11 @@ def _quant(x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: in
         return None
     if not np.isfinite(scale.data).all():
         raise UnsupportedError("its scale is not finite; quantise again, and leave out any mask that holds -inf")
-    if scale.dtype != FLOAT or not (scale.data > 0).all() or (scale.size != 1 and scale.shape != (x.shape[axis],)):
-        return None
+    if zero is not None and zero.size not in (1, scale.size):
+        raise InvalidInputError(f"it has {scale.size} scales, but {zero.size} zero points")
     along = symbolic.axis_of(axis, x.rank) if scale.size != 1 else 0
+    if scale.dtype != FLOAT or not (scale.data > 0).all() or (scale.size != 1 and scale.shape != (x.shape[along],)):
+        return None
     quant = Quantization.of(dtype, scale.data, 0 if zero is None else zero.value, along)
     suits_activations = quant.axis is None and (dtype.itemsize == 1 or (dtype == np.int16 and quant.symmetric))
     return quant if suits_activations or x.data is not None else None
@@ -70,8 +76,10 @@ def spread(b: Builder, values: Tensor | None, x: Tensor, axis: int, block: int =
         return 0
     values = b.cast(values, FLOAT)
     if block:
-        return b.gather(values, b.div(b.arange(0, b.dim(x, axis)), block), axis)
-    return b.reshape(values, []) if values.size == 1 else b.along(values, axis, x.rank)
+        return b.gather(values, b.div(b.arange(0, b.dim(x, symbolic.axis_of(axis, x.rank))), block), axis)
+    if values.size == 1:
+        return b.reshape(values, [])
+    return b.along(values, symbolic.axis_of(axis, x.rank), x.rank)
 
 
 @from_onnx("DequantizeLinear", "com.microsoft.DequantizeLinear")

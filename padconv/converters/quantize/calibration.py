@@ -13,12 +13,11 @@ from padconv.converters.ir.builder import Context
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.samples import SampleSet
 from padconv.formats.staging import write_model, writing
-from padconv.runtimes.runner import LoadError, OnnxSession, RunError
+from padconv.runtimes.onnx_runtime import OnnxSession
+from padconv.runtimes.session import LoadError, RunError, Values
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Array, Graph, Tensor
 from padconv.schemas.model import Model
-
-Values = dict[Tensor, Array]
 
 
 @dataclass

@@ -6,6 +6,7 @@ enlarge a faint channel at no cost, wherever the operators up to the next layers
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
@@ -79,7 +80,7 @@ class _Channels:
             return None
         if node.op == "Split" and node.attrs["axis"] == 1:
             edges = np.cumsum([0, *node.attrs["sizes"]])
-            return [self.labels[x][start:end] for start, end in zip(edges, edges[1:])]
+            return [self.labels[x][start:end] for start, end in itertools.pairwise(edges)]
         if node.op == "Pad":
             return self._padded(node)
         return [self.labels[x]] * len(node.outputs) if _keeps_channels(node) else None

@@ -1,4 +1,4 @@
-"""Which activations share one scale. An operator that only moves values cannot gain precision, and so never rescales."""
+"""Which activations share one scale. Moving values cannot gain precision, so it never rescales them."""
 
 from __future__ import annotations
 

@@ -23,16 +23,22 @@ LARGEST_VALUE = 1e9  # what lies beyond is a mask or an overflow, and no scale s
 
 def kept_in_float(graph: Graph, patterns: Sequence[str]) -> set[str]:
     """The labels of the nodes that `--keep-float` names, by their own names or those of their results."""
-    names = [(name, node.label) for node in graph.nodes for name in (node.name, *(t.name for t in node.outputs)) if name]
+    nodes: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        for name in filter(None, [node.name, *(tensor.name for tensor in node.outputs)]):
+            nodes.setdefault(name, []).append(node)
     kept = set()
     for pattern in patterns:
-        found = {label for name, label in names if name == pattern}
-        found = found or {label for name, label in names if fnmatch.fnmatchcase(name, pattern)}
-        if not found:
-            near = difflib.get_close_matches(pattern, [name for name, _ in names], 1)
-            hint = f"did you mean '{near[0]}'?" if near else "it may have been merged into the layer before it"
+        names = [pattern] if pattern in nodes else [name for name in nodes if fnmatch.fnmatchcase(name, pattern)]
+        if not names:
+            near = difflib.get_close_matches(pattern, nodes, 1)
+            hint = f"did you mean '{near[0]}'?" if near else "it may have been merged into a layer beside it"
             raise InvalidInputError(f"--keep-float: no layer is called '{pattern}'; {hint}")
-        kept |= found
+        for node in (node for name in names for node in nodes[name]):
+            kept.add(node.label)
+            maker = node.inputs[0].producer
+            if node.op == "Clip" and maker is not None:  # a fused activation names its layer's result
+                kept.add(maker.label)
     return kept
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from padconv.converters.quantize.equalization import equalize
 from padconv.converters.quantize.groups import SHARING, Group, Grouping
 from padconv.converters.quantize.params import quantized_constant, spanning
 from padconv.converters.quantize.statistics import Extremes, Histogram
-from padconv.converters.quantize.weights import filter_scales, quantize_layer
+from padconv.converters.quantize.weights import quantize_layer
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization

@@ -78,9 +78,9 @@ def _integer_layer(node: Node, channel_axis: int = 0) -> bool:
 
 
 def _integer_average(node: Node) -> bool:
-    x, window = node.inputs[0], node.attrs["window"]
-    padding = window.tflite_padding(layout.spatial_sizes(x, True))
-    rescales = padding == "VALID" and isinstance(x.shape[-1], int)
+    x, window, nhwc = node.inputs[0], node.attrs["window"], node.attrs.get("nhwc", False)
+    padding = window.tflite_padding(layout.spatial_sizes(x, nhwc))
+    rescales = padding == "VALID" and isinstance(x.shape[-1 if nhwc else 1], int)
     return (
         per_tensor_quantized(node)
         and window.is_plain_2d

@@ -182,7 +182,7 @@ def test_a_layer_with_no_scale_for_its_result_runs_in_float_and_is_named(tmp_pat
     body = FAKE.format(0, "filters") + "c = Conv<pads=[1,1,1,1]>(x, w) y = Add(c, x)"
     source = qdq_file(tmp_path / "m.onnx", body, x, filters=data(4, 4, 3, 3) / 5, **quants, **quant("w", "int8", 0.005))
     result = padconv.onnx_to_tflite(source, verify=False)
-    assert result.notes[0].endswith(": CONV_2D x1, ADD x1")
+    assert result.notes == ["these run in float: CONV_2D x1 ('c'); ADD x1 ('y')"]
     assert weight_types(result.output, least=100) == {"int8"}
     assert_same(run(result.output, x), run(source, x, optimised=False), steps=1)
 
