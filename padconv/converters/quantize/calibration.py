@@ -37,7 +37,8 @@ class Calibration:
             session = _open(Graph(graph.inputs, graph.nodes, computed), Path(folder, "float.onnx"))
             for done, sample in enumerate(self.samples.read(self.indices)):
                 self.context.progress(stage, done / len(self.indices))
-                values = sample.inputs | state
+                named = {tensor.name: value for tensor, value in sample.inputs.items()}
+                values = {t: state[t] if t in state else named[t.name] for t in graph.inputs}
                 try:
                     values.update(zip(computed, session.run([values[t] for t in graph.inputs])))
                 except RunError as error:

@@ -102,7 +102,7 @@ def _keeps_channels(node: Node) -> bool:
     if node.op == "PRelu":
         return node.inputs[1].data is not None and x.shape == node.output.shape
     if node.op in op_defs.REDUCTIONS or node.op == "Slice":
-        return min(node.attrs["axes"]) > 1
+        return all(axis > 1 for axis in node.attrs["axes"])
     if node.op in op_defs.RESHAPES:
         # With the channels' count and all that follows them unchanged, so is what comes before.
         return node.output.shape[1] == x.shape[1] and (x.shape[0] == node.output.shape[0] or _is_vector(x, node.output))

@@ -8,16 +8,16 @@ import numpy as np
 
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
-from padconv.converters.passes.rewriter import prune
 from padconv.converters.quantize import layers, plan, ranges
 from padconv.converters.quantize.calibration import Calibration
 from padconv.converters.quantize.equalization import equalize
-from padconv.converters.quantize.groups import SHARING, Group, Grouping
-from padconv.converters.quantize.params import quantized_constant, spanning
+from padconv.converters.quantize.groups import Group, Grouping
+from padconv.converters.quantize.mixed_ranges import mixed_range_warnings
+from padconv.converters.quantize.params import spanning
+from padconv.converters.quantize.rounding import round_graph
 from padconv.converters.quantize.statistics import Extremes, Histogram
-from padconv.converters.quantize.weights import quantize_layer
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, Array, DType, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 _WIDE_HEADROOM = 2  # one bit of sixteen
@@ -29,6 +29,8 @@ class StaticQuantizer:
     def __init__(self, graph: Graph, bits: int, keep_float: Sequence[str], context: Context) -> None:
         self.graph, self.bits, self.context = graph, bits, context
         self.dtype = np.dtype(f"int{bits}")
+        for node in graph.walk():  # weights that are quantised already get the scales that these kernels need
+            node.inputs = [Tensor.constant(t.value, name=t.name) if t.quant else t for t in node.inputs]
         plan.use_integer_forms(graph, bits, context)
         self.kept = plan.kept_in_float(graph, keep_float)
         self.nodes = plan.integer_nodes(graph, bits, self.kept)
@@ -54,17 +56,16 @@ class StaticQuantizer:
         self.quants = {tensor: chosen[group] for tensor, group in grouping.of.items()}
 
     def _find_extremes(self, calibration: Calibration) -> None:
-        users = self.graph.users()
-        for node in self.nodes:
-            for tensor in op_defs.data_inputs(node) + node.outputs:
-                readers = users.get(tensor, [])
-                fused = [n.op for n in readers] == ["Clip"] and readers[0].label not in self.kept
-                if tensor.dtype == FLOAT and tensor.data is None and (not fused or tensor in self.graph.outputs):
-                    has_channels = tensor.rank > 1 and isinstance(tensor.shape[1], int)
-                    self.seen[tensor] = Extremes(1 if has_channels else None)
+        users, ports = self.graph.users(), self.graph.inputs + self.graph.outputs
+        for tensor in dict.fromkeys([*ports, *(t for n in self.nodes for t in op_defs.data_inputs(n) + n.outputs)]):
+            readers = users.get(tensor, [])
+            is_clipped = [node.op for node in readers] == ["Clip"] and readers[0].label not in self.kept
+            if tensor.dtype == FLOAT and (tensor in ports or (tensor.data is None and not is_clipped)):
+                has_channels = tensor.rank > 1 and isinstance(tensor.shape[1], int)
+                self.seen[tensor] = Extremes(1 if has_channels else None)
         for values in calibration.observe(self.graph, list(self.seen), "calibrating, 1 of 2"):
             for tensor, seen in self.seen.items():
-                seen.add(values[tensor])
+                seen.add(values[tensor] if tensor.data is None else tensor.data)
 
     def _count_values(self, calibration: Calibration, groups: Sequence[Group]) -> dict[Tensor, Histogram]:
         """Also the means of the layers' inputs."""
@@ -120,45 +121,23 @@ class StaticQuantizer:
             return chosen[groups[tensor]].step
         return spanning(tensor.data.min(initial=0), tensor.data.max(initial=0), self.dtype).step
 
-    def apply(self) -> None:
-        """Each tensor keeps a float form, for the operators that need it. Those that none needs are pruned."""
-        quantized, nodes = set(self.nodes), []
-        twins = {t: Tensor(FLOAT, t.shape, quant=quant) for t, quant in self.quants.items()}
+    def warnings(self) -> list[str]:
+        return mixed_range_warnings(self.nodes, self.quants, self.seen)
 
-        def convert(source: Tensor, result: Tensor, name: str) -> None:
-            nodes.append(Node("Requantize", [source], [result], {"quant": result.quant}, name))
+    def float_nodes(self) -> list[Node]:
+        quantized = set(self.nodes)
+        nodes = (node for node in self.graph.walk() if node not in quantized and node.op not in ("Shape", "If", "Loop"))
+        return [node for node in nodes if any(t.dtype == FLOAT for t in node.inputs + node.outputs)]
 
-        for tensor in self.graph.inputs:
-            if tensor in twins:
-                convert(tensor, twins[tensor], "")
-        for node in self.graph.nodes:
-            nodes.append(node)
-            results = [tensor for tensor in node.outputs if tensor in twins]
-            if node.op == "Shape":
-                node.inputs = [twins.get(t, t) for t in node.inputs]
-            if node not in quantized:
-                for tensor in results:
-                    convert(tensor, twins[tensor], node.name)
-                continue
-            node.outputs = [twins.get(t, t) for t in node.outputs]
-            self._quantize_inputs(node, twins)
-            for tensor in results:
-                twin = twins[tensor]
-                twin.producer, twin.name, tensor.name = node, tensor.name, ""
-                convert(twin, tensor, node.name)
-        self.graph.nodes = nodes
-        prune(self.graph)
+    def apply(self, ports: Sequence[Tensor], io_type: str | None) -> None:
+        """`ports` are the inputs and outputs that take `io_type`."""
+        stored = {} if io_type in (None, "float32") else {t: self._port_quant(t, np.dtype(io_type)) for t in ports}
+        round_graph(self.graph, set(self.nodes), self.quants, self.means, stored)
 
-    def _quantize_inputs(self, node: Node, twins: Mapping[Tensor, Tensor]) -> None:
-        if node.op in layers.LAYERS:
-            node.inputs[0] = twins[node.inputs[0]]
-            quantize_layer(node, self.means[node])
-            return
-        for position in op_defs.data_positions(node):
-            tensor, shared = node.inputs[position], node.output.quant
-            if tensor.data is None:
-                node.inputs[position] = twins[tensor]
-            elif node.op in SHARING and shared is not None:
-                node.inputs[position] = Tensor.constant(shared.stored(tensor.data), quant=shared, name=tensor.name)
-            else:
-                node.inputs[position] = quantized_constant(tensor.data, self.dtype, tensor.name)
+    def _port_quant(self, port: Tensor, dtype: DType) -> Quantization:
+        if port in self.quants and dtype.itemsize == self.dtype.itemsize:
+            return self.quants[port].stored_as(dtype)
+        low, high = self.seen[port].range if port.producer is None else ranges.reach(port, self.seen[port])
+        if not max(-low, high) < plan.LARGEST_VALUE:
+            raise UnsupportedError(f"--io-type {dtype}: '{port.name}' reaches {low:g}..{high:g}; leave --io-type out")
+        return spanning(low, high, dtype)

@@ -1,0 +1,1 @@
+"""What quantisation cost: a quantised model against the float one. This is a measurement, and proves nothing."""

@@ -1,0 +1,111 @@
+"""Run a float model and a quantised one on the same samples, and report how far apart they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from padconv.reports.cost import decibels
+from padconv.reports.text import counted
+from padconv.runtimes.session import RunError, Values
+from padconv.schemas.cost import Cost
+from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.report import Report
+from padconv.verification.cost.figures import Figures
+from padconv.verification.cost.job import CostJob
+from padconv.verification.cost.layers import layer_costs
+from padconv.verification.inputs.trials import Refusal, Trials
+from padconv.verification.job import Stage
+from padconv.verification.matching import interface
+from padconv.verification.matching.interface import InterfaceMismatch
+from padconv.verification.matching.links import Link, Pair
+from padconv.verification.matching.wiring import connect
+from padconv.verification.models import ComparedModel
+from padconv.verification.opening import open_pair
+
+_TRACED_SAMPLES = 4  # each costs two runs with every inner tensor kept
+
+
+def measure(job: CostJob, scratch: Path, send: Callable[[Stage], None]) -> Report:
+    report = Report(job.a.label, job.b.label)
+    blank = replace(report)
+
+    def announce(model: ComparedModel) -> None:
+        send(Stage(f"running {model}", 0.5, blank, blank))
+
+    try:
+        pair = open_pair(job, scratch, announce)
+        if job.origin is None and _quantized_size(pair.a) > _quantized_size(pair.b):
+            pair = open_pair(_swapped(job), scratch, announce)
+            report.a, report.b = report.b, report.a
+        _run_as_written(pair.b)
+        report.cost = _cost(job, pair, report)
+    except InterfaceMismatch as error:
+        report.verdict, report.summary = "mismatch", str(error)
+    except (UnsupportedError, Refusal) as error:
+        report.verdict, report.summary = "unverified", str(error)
+    else:
+        _conclude(report, report.cost, job.options.strict and job.origin is None)
+    return report
+
+
+def _quantized_size(model: ComparedModel) -> int:
+    """How many of a model's tensors have less precision than float32."""
+    narrow = (t for graph in model.graph.graphs() for t in graph.tensors() if t.stored.itemsize < 4)
+    return len({*narrow, *model.quants, *model.half_tensors}) + len(model.rewrites)
+
+
+def _swapped(job: CostJob) -> CostJob:
+    mapping = {second: first for first, second in job.options.mapping.items()}
+    return replace(job, a=job.b, b=job.a, options=replace(job.options, mapping=mapping))
+
+
+def _run_as_written(model: ComparedModel) -> None:
+    """Verification takes the run-time rounding out of a dynamic-range model. Here it is part of the cost."""
+    if model.lite and model.changes == model.rewrites:
+        model.changes = []
+
+
+def _cost(job: CostJob, pair: Pair, report: Report) -> Cost:
+    wirings = [interface.own_links(pair, pair.origin)[0]] if pair.origin else interface.wirings(pair)
+    search = Trials(pair, wirings[0])
+    figures: dict[Link, Figures] = {}
+    traced: list[Values] = []
+    inputs: Sequence[Link] = []
+    for batch in search.batches():
+        if not figures:
+            if pair.origin:
+                inputs, outputs = interface.own_links(pair, pair.origin)
+            else:
+                inputs, outputs, batch, guesses = connect(pair, wirings, batch)
+                report.warnings += guesses
+            search.links, figures = inputs, {link: Figures() for link in outputs}
+            traced = [trial.sample for trial in batch if trial.shapes == batch[0].shapes][:_TRACED_SAMPLES]
+        for trial in batch:
+            for link, each in figures.items():
+                each.add(*pair.comparable(link, trial.a[link.a], trial.b[link.b]))
+        report.samples += len(batch)
+    report.inputs = [pair.match(link) for link in inputs]
+    report.notes += search.notes
+    report.warnings += search.warnings
+    costs = [each.of_output(link.a.name) for link, each in figures.items()]
+    cost = Cost(report.samples, "given" if job.options.inputs else "generated", costs, [], job.options.min_sqnr)
+    if job.by_layer:
+        try:
+            cost.layers = layer_costs(pair, inputs, list(figures), traced, job.layer_names)
+        except (RunError, UnsupportedError) as error:
+            report.notes.append(f"the layers' own losses could not be measured: {error}")
+    return cost
+
+
+def _conclude(report: Report, cost: Cost, strict: bool) -> None:
+    worst = cost.worst
+    figure = f"output '{worst.name}' has an SQNR of {decibels(worst.sqnr)} on {counted(cost.samples, 'sample')}"
+    if cost.min_sqnr is not None and worst.sqnr < cost.min_sqnr:
+        report.verdict, report.summary = "mismatch", f"{figure}, below the {cost.min_sqnr:g} dB of --min-sqnr"
+    elif strict and report.warnings:
+        report.verdict, report.summary = "unverified", f"--strict allows no warning: {report.warnings[0]}"
+    else:
+        report.verdict = "verified"
+        report.summary = figure if cost.min_sqnr is None else f"{figure}, and none is below {cost.min_sqnr:g} dB"
