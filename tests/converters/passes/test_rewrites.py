@@ -114,7 +114,10 @@ ROWS = {
     ),
     "a gated residual": ("g = ReduceMean(x, image) p = Mul(g, x) y = Add(x, p)", "MEAN ADD MUL"),
     "a gate on something else": ("t = Tanh(x) p = Mul(t, c) y = Add(x, p)", "TANH MUL ADD"),
-    "an inverse root": ("a = Abs(x) m = ReduceMean(a, end) r = Sqrt(m) y = Div(x, r)", "ABS MEAN RSQRT MUL"),
+    "an inverse root": (
+        "m = Mul(x, x) a = ReduceMean(m, end) e = Add(a, one) r = Sqrt(e) y = Div(x, r)",
+        "MUL MEAN ADD RSQRT MUL",
+    ),
     "a root of the same size": ("a = Abs(x) r = Sqrt(a) y = Div(x, r)", "ABS SQRT DIV"),
     # Needless operators
     "neutral operands": ("p = Mul(x, one) q = Sub(p, zero) r = Div(q, one) y = Tanh(r)", "TANH"),
