@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from padconv.converters.backends.onnx import OnnxBackend
@@ -11,12 +13,14 @@ from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.forms import check_unroll_limit
+from padconv.converters.ops.common.forms import check_unroll_limit, merge_axes
 from padconv.converters.ops.common.windows import window_pairs
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Dim, Tensor, name_set
 from padconv.schemas.window import WindowPadding
+
+_PER_AXIS = "kernel", "strides", "dilations", "pads"  # the fields of a window
 
 
 def tflite_window(kernel: Sequence[Dim], options: dict[str, Any]) -> WindowPadding:
@@ -30,7 +34,7 @@ def tflite_window(kernel: Sequence[Dim], options: dict[str, Any]) -> WindowPaddi
 
 def tflite_options(window: WindowPadding, padding: str, dilated: bool = True) -> dict[str, Any]:
     axes = "dhw"[-window.rank :]
-    options = {"padding": int(padding == "VALID")} | {f"stride_{a}": n for a, n in zip(axes, window.strides)}
+    options = {"padding": 1 if padding == "VALID" else 0} | {f"stride_{a}": n for a, n in zip(axes, window.strides)}
     return options | ({f"dilation_{a}_factor": n for a, n in zip(axes, window.dilations)} if dilated else {})
 
 
@@ -45,10 +49,9 @@ def conv_from_tflite(
 ) -> Tensor:
     order = {"CONV_2D": (0, 3, 1, 2), "DEPTHWISE_CONV_2D": (3, 0, 1, 2), "CONV_3D": (4, 3, 0, 1, 2)}[b.source.op]
     weights = b.transpose(weights, order)
-    depthwise, channels = b.source.op == "DEPTHWISE_CONV_2D", x.shape[-1]
-    group = (
-        symbolic.fixed(channels) // symbolic.fixed(weights.shape[1]) if depthwise or isinstance(channels, int) else 1
-    )
+    group = 1
+    if b.source.op == "DEPTHWISE_CONV_2D" or isinstance(x.shape[-1], int):
+        group = symbolic.fixed(x.shape[-1]) // max(symbolic.fixed(weights.shape[1]), 1)
     window = tflite_window(weights.shape[2:], options)
     y = b.op("Conv", b.to_nchw(x), weights, bias_from_tflite(x, weights, bias), window=window, group=group)
     return finish(b, y, options)
@@ -98,22 +101,36 @@ def conv_to_tflite(
     group: int,
     nhwc: bool,
 ) -> Tensor | list[Tensor]:
+    if window.rank == 3 and group > 1:
+        return _slice_by_slice(b, x, weights, bias, window, group)
     padding = window.tflite_padding(layout.spatial_sizes(x, nhwc))
     if padding is None:
         x, window, padding = b.pad_axes(x, window_pairs(b, x, window, nhwc)), window.with_pads(), "VALID"
     filters, depth = symbolic.fixed_shape(weights.shape[:2])
     bias, options = bias_to_tflite(b, x, weights, bias, filters), tflite_options(window, padding)
-    if window.rank == 3 and group > 1:
-        count = check_unroll_limit(group, "groups in three dimensions")
-        operands = (x, -1, depth), (weights, 0, filters // group), (bias, 0, filters // group)
-        parts = zip(*(b.split(t, axis, [n] * count) for t, axis, n in operands))
-        return b.concat([b.op("Conv", *part, window=window, group=1, nhwc=nhwc) for part in parts], -1)
     if window.rank == 3:
         return b.emit("CONV_3D", x, b.laid_out(weights, (2, 3, 4, 1, 0)), bias, **options)
     if depth == 1 and group > 1:
         weights = b.laid_out(weights, (1, 2, 3, 0))
         return b.emit("DEPTHWISE_CONV_2D", x, weights, bias, depth_multiplier=filters // group, **options)
     return b.emit("CONV_2D", x, b.laid_out(weights, (0, 2, 3, 1)), bias, **options)
+
+
+def _slice_by_slice(
+    b: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, group: int
+) -> Tensor:
+    """CONV_3D has no groups. Each depth of the window is a 2-D convolution, on a batch of the volume's slices."""
+    x = b.pad_axes(x, {1: window_pairs(b, x, window, True)[1]})
+    flat, reach = replace(window, **{key: getattr(window, key)[1:] for key in _PER_AXIS}), window.extent(0) - 1
+    terms = []
+    for depth in range(check_unroll_limit(window.kernel[0], "cells in the depth of its window")):
+        start = depth * window.dilations[0]
+        slices = b.slice(x, 1, start, start - reach or symbolic.END, window.strides[0])
+        images = merge_axes(b, slices, [[0, 1], [2], [3], [4]])
+        filters = b.gather(weights, depth, 2)
+        terms.append(b.op("Conv", images, filters, None if terms else bias, window=flat, group=group, nhwc=True))
+    y = functools.reduce(b.add, terms)
+    return b.reshape(y, [*b.sizes(slices)[:2], *b.sizes(y)[1:]])
 
 
 def onnx_attributes(window: WindowPadding, sizes: Sequence[Dim]) -> dict[str, Any] | None:

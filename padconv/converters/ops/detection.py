@@ -12,11 +12,15 @@ from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.common.loops import scan
+from padconv.converters.ops.detection_soft import soft_suppression
 from padconv.converters.registry import from_onnx, from_tflite
 from padconv.formats.tflite.options import custom_options
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, INT64, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
+
+_COUNTS = "num_classes", "max_detections", "max_classes_per_detection"
+_NUMBERS = "y_scale", "x_scale", "h_scale", "w_scale", "nms_iou_threshold", "nms_score_threshold"
 
 # Each format's own suppression, which only a graph for that format holds.
 op_defs.define("NonMaxSuppression", None)
@@ -55,11 +59,11 @@ def nms_from_tflite(
     floor: Tensor,
     sigma: Tensor | None = None,
 ) -> list[Tensor]:
-    if sigma is not None and sigma.value.any():
-        raise UnsupportedError("ONNX has no soft suppression")
-    if overlap.value.item() <= 0:
-        raise UnsupportedError("ONNX cannot suppress boxes that do not overlap")
     count = b.length(most)
+    hard = sigma is None or sigma.scalar() == 0
+    if not hard or (overlap.scalar() or 0) <= 0:  # ONNX's own neither decays scores nor suppresses without overlap
+        picked, best, found = soft_suppression(b, boxes, scores, count, overlap, floor, None if hard else sigma)
+        return [picked, found] if sigma is None else [picked, best, found]
     picked = b.gather(_selected(b, boxes, b.unsqueeze(scores, 0), count, _next_to(overlap.scalar(), -1), floor), 2, 1)
     kept = [] if sigma is None else [_filled(b, b.gather(scores, picked), count)]
     return [_filled(b, picked, count), *kept, b.scalar(b.dim(picked, 0))]
@@ -69,8 +73,10 @@ def nms_from_tflite(
 def detection_from_tflite(
     b: TFLiteFrontend, encodings: Tensor, predictions: Tensor, anchors: Tensor, *, custom: bytes
 ) -> list[Tensor]:
-    options = custom_options(custom)
-    classes, most, each = options["num_classes"], options["max_detections"], options["max_classes_per_detection"]
+    options = custom_options(custom, *_COUNTS, *_NUMBERS)
+    if not all(0 < options[key] < 2**31 for key in _COUNTS):
+        raise InvalidInputError("its counts of classes and detections have to be positive")
+    classes, most, each = (int(options[key]) for key in _COUNTS)
     scales = np.array([options[f"{key}_scale"] for key in "yxhw"], FLOAT)
     shift, growth = b.split(b.div(b.slice(b.squeeze(encodings, 0), 1, 0, 4), scales), 1, [2, 2])
     middle, size = b.split(b.requantize(anchors, None), 1, [2, 2])

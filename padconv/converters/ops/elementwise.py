@@ -14,12 +14,8 @@ from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.frontends.tflite_complex import complex_of
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ops.common.forms import (
-    merge_axes,
-    plain,
-    requantize_to_output,
-    runs,
-)
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ops.common.forms import merge_axes, plain, requantize_to_output, runs
 from padconv.converters.registry import Handler, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import code_of, dtype_of
 from padconv.schemas.errors import UnsupportedError
@@ -44,9 +40,14 @@ to_tflite.update({op: _emitted(name) for op, name in _UNARY.items()})
 from_onnx.update({op: plain(op) for op in {*_UNARY, "Where", "BitwiseXor"} - {"Rsqrt"}})
 
 from_tflite("SQUARE")(lambda b, x: b.mul(x, x))
-from_tflite("SQUARED_DIFFERENCE")(lambda b, x, y: b.mul(*[b.sub(x, y)] * 2))
 from_tflite("ADD_N")(lambda b, *inputs: functools.reduce(b.add, inputs))
 from_tflite("ZEROS_LIKE")(lambda b, x: b.expand_as(Tensor.constant(0, x.dtype), x))
+
+
+@from_tflite("SQUARED_DIFFERENCE")
+def squared_difference_from_tflite(b: TFLiteFrontend, x: Tensor, y: Tensor) -> Tensor:
+    difference = b.sub(x, y)
+    return b.mul(difference, difference)
 
 
 @from_tflite("SELECT")
@@ -63,9 +64,11 @@ def cast_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
     return b.cast(b.op("Raw", x, quant=x.quant) if b.source.inputs[0].quant else x, b.declared.stored)
 
 
-@from_tflite("BITCAST")
-def bitcast_from_tflite(b: TFLiteFrontend, x: Tensor) -> Tensor:
-    to = b.declared.dtype
+from_tflite("BITCAST")(lambda b, x: _bitcast(b, x, b.declared.dtype))
+from_onnx("BitCast")(lambda b, x, *, to: _bitcast(b, x, dtype_of(to)))
+
+
+def _bitcast(b: Builder, x: Tensor, to: DType) -> Tensor:
     if x.dtype != to and not (x.dtype.kind in "iu" and to.kind in "iu" and x.dtype.itemsize == to.itemsize):
         raise UnsupportedError("only a change of sign between integers of one width is supported")
     return b.cast(x, to)
@@ -95,14 +98,17 @@ from_onnx("IsNaN")(lambda b, x: b.op("NotEqual", x, x))
 from_onnx("BitwiseNot")(lambda b, x: b.sub(-1 if x.dtype.kind == "i" else np.iinfo(x.dtype).max, x))
 
 
+def _is_number(dtype: DType) -> bool:
+    return dtype.kind in "biuf" or dtype.name == "bfloat16"
+
+
 @from_onnx("Cast", "CastLike")
 def cast_from_onnx(
     b: OnnxFrontend, x: Tensor, like: Tensor | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
 ) -> Tensor:
     dtype = dtype_of(to) if like is None else like.dtype
-    if any(
-        t.kind not in "biuf" and t.name != "bfloat16" for t in ([dtype] if x.data is not None else [dtype, x.dtype])
-    ) or dtype.name.startswith("float8"):
+    readable = x.data is not None or _is_number(x.dtype)  # a constant of any type folds
+    if not readable or not _is_number(dtype) or dtype.name.startswith("float8"):
         raise UnsupportedError(f"TFLite cannot cast {x.dtype} to {dtype}")
     return b.cast(x, dtype)
 
@@ -111,7 +117,9 @@ def cast_from_onnx(
 def is_inf_from_onnx(b: OnnxFrontend, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     if detect_negative and detect_positive:
         return b.op("Equal", b.op("Abs", x), math.inf)
-    return b.op("Equal", x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
+    if not detect_negative and not detect_positive:
+        return b.expand_as(Tensor.constant(False), x)
+    return b.op("Equal", x, -math.inf if detect_negative else math.inf)
 
 
 @from_onnx("Mod")
@@ -135,7 +143,8 @@ def pow_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, broadcast: int = 0) 
         return Tensor.constant(np.power(x.value, y.value.astype(np.float64)), x.dtype)
     result, exponents = b.expand_as(Tensor.constant(1, x.dtype), b.add(x, b.cast(y, x.dtype))), y.value.astype(INT64)
     for bit in range(int(exponents.max()).bit_length()):
-        result, x = b.where(Tensor.constant(exponents >> bit & 1, BOOL), b.mul(result, x), result), b.mul(x, x)
+        result = b.where(Tensor.constant(exponents >> bit & 1, BOOL), b.mul(result, x), result)
+        x = b.mul(x, x)
     return result
 
 

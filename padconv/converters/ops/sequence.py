@@ -23,10 +23,12 @@ def _parts(sequence: Tensor) -> list[Tensor]:
 
 
 def _place(position: Tensor, count: int, highest: int) -> int:
+    if position.size != 1:
+        raise InvalidInputError("its position is not one number")
     [index] = position.ints()
     if not -count <= index <= highest:
         raise InvalidInputError(f"position {index} is outside a sequence of {count}")
-    return index + count * (index < 0)
+    return index + count if index < 0 else index
 
 
 from_onnx("SequenceEmpty")(lambda b, *, dtype=0: _sequence())
@@ -43,22 +45,24 @@ def at_from_onnx(b: OnnxFrontend, sequence: Tensor, position: Tensor) -> Tensor:
 @from_onnx("SequenceInsert")
 def insert_from_onnx(b: OnnxFrontend, sequence: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
     parts = _parts(sequence)
-    parts.insert(
-        check_unroll_limit(len(parts), "parts") if position is None else _place(position, len(parts), len(parts)), x
-    )
+    count = check_unroll_limit(len(parts), "parts")
+    parts.insert(count if position is None else _place(position, count, count), x)
     return _sequence(*parts)
 
 
 @from_onnx("SequenceErase")
 def erase_from_onnx(b: OnnxFrontend, sequence: Tensor, position: Tensor | None = None) -> Tensor:
     parts = _parts(sequence)
-    del parts[-1 if position is None else _place(position, len(parts), len(parts) - 1)]
+    del parts[_place(position or Tensor.constant(-1), len(parts), len(parts) - 1)]
     return _sequence(*parts)
 
 
 @from_onnx("ConcatFromSequence")
 def concat_from_onnx(b: OnnxFrontend, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
-    return (b.stack if new_axis else b.concat)(_parts(sequence), axis)
+    parts = _parts(sequence)
+    if not parts:
+        raise InvalidInputError("its sequence is empty")
+    return b.stack(parts, axis) if new_axis else b.concat(parts, axis)
 
 
 @from_onnx("SplitToSequence")

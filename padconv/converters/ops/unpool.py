@@ -11,7 +11,7 @@ from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.conv import known_attributes
 from padconv.converters.registry import from_onnx
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT64, Tensor
 from padconv.schemas.window import WindowPadding
 
@@ -34,13 +34,16 @@ def _plane_starts(b: Builder, planes: Sequence[Length], size: Length) -> Tensor:
     return b.reshape(b.mul(b.arange(0, product(planes)), b.scalar(size)), [*planes, 1])
 
 
-def max_positions(b: Builder, x: Tensor, pooled: Tensor, window: WindowPadding) -> Tensor:
-    """Where in flattened `x` the first maximum of each window lies."""
+def max_positions(b: Builder, x: Tensor, pooled: Tensor, window: WindowPadding, column_major: bool = False) -> Tensor:
+    """Where in flattened `x` the first maximum of each window lies. `column_major` reverses the spatial axes."""
     batch, channels, *sizes = b.sizes(x)
     place, inside = _cells(b, window, sizes)
     values = b.gather(b.reshape(x, [batch, channels, product(sizes)]), place, 2)
     wins = b.op("And", b.op("Equal", values, b.reshape(pooled, [batch, channels, 1, b.dim(place, 1)])), inside)
     first = b.reduce("Min", b.where(wins, place, b.scalar(product(sizes))), [2], False)
+    if column_major:
+        numbers = b.transpose(b.reshape(b.arange(0, product(sizes)), sizes[::-1]), range(len(sizes))[::-1])
+        first = b.gather(b.reshape(numbers, [-1]), first)
     return b.reshape(b.add(first, _plane_starts(b, [batch, channels], product(sizes))), b.sizes(pooled))
 
 
@@ -55,7 +58,10 @@ def max_unpool_from_onnx(
     b: OnnxFrontend, x: Tensor, places: Tensor, shape: Tensor | None = None, **attrs: Any
 ) -> Tensor:
     known_attributes(attrs)
-    window, (batch, channels, *sizes) = WindowPadding.from_onnx(attrs["kernel_shape"], attrs), b.sizes(x)
+    window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
+    if x.rank != window.rank + 2:
+        raise InvalidInputError(f"a window of {window.rank} axes does not suit an input of rank {x.rank}")
+    batch, channels, *sizes = b.sizes(x)
     grown = [window.full_size(axis, n) - sum(window.pads[axis]) for axis, n in enumerate(sizes)]
     if shape is not None and symbolic.items_of(shape) != symbolic.items_of(b.vector([batch, channels, *grown])):
         raise UnsupportedError("the standard and runtimes disagree on what its indices mean with a larger output_shape")
@@ -66,6 +72,8 @@ def max_unpool_from_onnx(
 def col2im_from_onnx(b: OnnxFrontend, x: Tensor, image: Tensor, block: Tensor, **attrs: Any) -> Tensor:
     known_attributes(attrs)
     window, sizes = WindowPadding.from_onnx(block.ints(), attrs), b.lengths(image)
+    if x.rank != 3 or len(sizes) != window.rank:
+        raise InvalidInputError("it needs an input of rank 3, and an image with as many axes as a block has")
     place, inside = _cells(b, window, sizes)
     planes = [b.dim(x, 0), b.dim(x, 1) // math.prod(window.kernel)]
     values = b.where(inside, b.reshape(x, [*planes, *b.sizes(place)]), 0)

@@ -8,7 +8,7 @@ from support.rows import Fixed, Row, built, f32, graph, i64, sizes, table, value
 from support.running import convert, data
 
 from padconv import InvalidInputError
-from padconv.schemas.graph import Node
+from padconv.schemas.graph import ABSENT, Node
 
 
 def as_complex(x):
@@ -141,7 +141,37 @@ FEATURES = [
     graph("y = MelWeightMatrix(x, n, r, low, high)", x=values(20, 80, dtype=np.int64), **MEL),
     graph("m = MelWeightMatrix(k, n, r, low, high) y = MatMul(x, m)", x=data(3, 201), k=Fixed(i64(40)), **MEL),
 ]
-ROWS = TRANSFORMS + FEATURES
+
+
+def svdf(rank, activation, quantised=False, biased=True, **checks):
+    """Six filters over five features and four steps. With `quantised`, the kernel that works on integers alone."""
+    stored = {"dtype": np.int8, "scale": 0.05, "zero_point": -9} if quantised else {}
+
+    def make(path, runs):
+        x, y = tensor("x", [2, 5], **stored), tensor("y", [2, 6 // rank], **stored)
+        if quantised:
+            features, time = (
+                constant(data(6, 5, dtype=np.int8), scale=0.004),
+                constant(data(6, 4, dtype=np.int16), scale=0.003),
+            )
+            bias, state = (
+                constant(data(6 // rank, dtype=np.int32) * 900, scale=6e-6),
+                tensor("s", [2, 24], np.int16, 0.002),
+            )
+        else:
+            features, time = constant(data(6, 5)), constant(data(6, 4))
+            bias, state = constant(data(6 // rank)), tensor("s", [2, 24])
+        state.variable = True
+        attrs = {"rank": rank, "fused_activation_function": activation}
+        return tflite_file(
+            path, [x], [Node("SVDF", [x, features, time, bias if biased else ABSENT, state], [y], attrs)]
+        )
+
+    return Row("SVDF", make, (data(2, 5, dtype=np.int8 if quantised else np.float32),), **checks)
+
+
+SVDF = [svdf(1, 1), svdf(2, 0, biased=False), svdf(3, 4), svdf(1, 1, True, steps=1), svdf(2, 1, True, steps=1)]
+ROWS = TRANSFORMS + FEATURES + SVDF
 
 
 @table(ROWS)

@@ -1,14 +1,11 @@
 """Non-maximum suppression, and SSD's post-processing."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
-from support.rows import Fixed, Runs, built, table
-from support.running import convert, data, run
+from support.rows import Fixed, Runs, built, f32, table
+from support.running import data, run
 from support.tensorflow import written
-
-from padconv import UnsupportedError
 
 CORNERS = data(30, 2) / 4
 BOXES = np.concatenate([CORNERS, CORNERS + np.abs(data(30, 2, seed=1)) + np.float32(0.2)], 1)
@@ -49,11 +46,24 @@ def padded_nms(boxes, scores):
     )
 
 
-def scored_nms(boxes, scores, sigma=0.0):
-    return tf.image.non_max_suppression_with_scores(boxes, scores, MOST, 0.3, 0.0, sigma)
+def scored_nms(boxes, scores):
+    return tf.image.non_max_suppression_with_scores(boxes, scores, MOST, 0.3, 0.0)
+
+
+def soft_nms(limit, floor, sigma, boxes=BOXES, most=12):
+    """A number is a constant of the file, and an array one of its inputs."""
+    bounds = [x if isinstance(x, np.ndarray) else Fixed(x, np.float32) for x in (limit, floor, sigma)]
+    out = [([most], np.int32), [most], ([], np.int32)]
+    return built("NON_MAX_SUPPRESSION_V5", boxes, SCORES, Fixed(most, np.int32), *bounds, out=out)
 
 
 ROWS = [
+    soft_nms(1.0, 0.1, 0.5),
+    soft_nms(0.4, -1.0, 0.1, BOXES[:, [2, 1, 0, 3]]),  # with negative scores, and boxes that are turned over
+    soft_nms(f32(0.6), f32(0.2), f32(0.3), most=40),
+    soft_nms(f32(0.3), 0.0, 0.0),
+    soft_nms(0.0, 0.0, 0.0),
+    soft_nms(0.5, 0.0, 0.5, BOXES * f32(SCORES[0] < 1)[:, None]),  # some of no area
     written("NON_MAX_SUPPRESSION_V4", padded_nms, BOXES, SCORES),
     written(
         "NON_MAX_SUPPRESSION_V4",
@@ -86,9 +96,3 @@ def test_fast_suppression_zeroes_the_rows_that_litert_leaves_unwritten(row, tmp_
     assert [run(source, *feeds)[3][0] for feeds in row.runs] != [MOST] * 3
     row.want = want
     row.check(tmp_path)
-
-
-def test_soft_suppression_is_refused(tmp_path):
-    source = written("", lambda *inputs: scored_nms(*inputs, 0.5), BOXES, SCORES).write(tmp_path)
-    with pytest.raises(UnsupportedError, match=r"NON_MAX_SUPPRESSION_V5.*soft"):
-        convert(source)

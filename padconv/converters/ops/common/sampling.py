@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+from collections.abc import Sequence
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder, Length, product
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT64, Dim, Tensor
+from padconv.schemas.graph import FLOAT, INT32, INT64, Dim, Tensor
 from padconv.schemas.window import at_least
 
 
@@ -24,7 +27,8 @@ def kernel_weight(b: Builder, mode: str, distance: Tensor, a: float) -> Tensor:
 
 def taps(b: Builder, mode: str, position: Tensor, a: float = -0.75, stretch: float = 1) -> list[tuple[Tensor, Tensor]]:
     """The (cell, weight) pairs, both as floats. A `stretch` above one widens the kernel, for antialiasing."""
-    reach, base = math.ceil((1 if mode == "linear" else 2) * stretch), b.op("Floor", position)
+    radius = 1 if mode == "linear" else 2
+    reach, base = math.ceil(radius * stretch), b.op("Floor", position)
     if 2 * reach > limits.UNROLLED_STEPS:
         raise UnsupportedError(f"it reads more than {limits.UNROLLED_STEPS} cells for each result")
     cells = [b.add(base, offset) if offset else base for offset in range(1 - reach, reach + 1)]
@@ -44,6 +48,38 @@ def clamped(b: Builder, position: Tensor, n: Length) -> Tensor:
 
 def inside(b: Builder, position: Tensor, n: Length) -> Tensor:
     return b.op("And", b.op("GreaterOrEqual", position, 0), b.op("LessOrEqual", position, last_cell(b, n)))
+
+
+def pixel_rows(b: Builder, x: Tensor) -> Tensor:
+    """An NCHW tensor of any rank, as a matrix with one row of channels for each pixel."""
+    batch, channels, *sizes = b.sizes(x)
+    return b.reshape(b.move_axis(x, 1, -1), [batch * product(sizes), channels])
+
+
+def weighted_corners(
+    b: Builder, rows: Tensor, image: Tensor, sizes: Sequence[Length], axes: Sequence[Sequence[tuple[Tensor, Tensor]]]
+) -> list[Tensor]:
+    """The terms of an interpolation in `pixel_rows`, each with the channels on a new last axis.
+
+    `axes` has the (cell, weight) pairs of each spatial axis; they broadcast against one another and against `image`.
+    A cell beyond the border is read at the border.
+    """
+    choices = []
+    for axis, (n, pairs) in enumerate(zip(sizes, axes, strict=True)):
+        stride = b.scalar(product(sizes[axis + 1 :]), INT32)
+        choices.append([(b.mul(b.cast(clamped(b, cell, n), INT32), stride), weight) for cell, weight in pairs])
+    start = b.mul(b.cast(image, INT32), b.scalar(product(sizes), INT32))
+    terms = []
+    for corner in itertools.product(*choices):
+        index = functools.reduce(b.add, [index for index, _ in corner], start)
+        weight = functools.reduce(b.mul, [weight for _, weight in corner])
+        terms.append(b.mul(b.gather(rows, index), b.cast(b.unsqueeze(weight, -1), rows.dtype)))
+    return terms
+
+
+def zero_outside(b: Builder, pairs: Sequence[tuple[Tensor, Tensor]], n: Length) -> list[tuple[Tensor, Tensor]]:
+    """The (cell, weight) pairs of an axis that is padded with zeros."""
+    return [(cell, b.where(inside(b, cell, n), weight, 0)) for cell, weight in pairs]
 
 
 def tflite_nearest(b: Builder, n: Length, size: Length, coords: str) -> Tensor:

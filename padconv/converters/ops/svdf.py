@@ -1,0 +1,44 @@
+"""TFLite's SVDF, the layer of small keyword spotters: a filter over features, and then one over time."""
+
+from __future__ import annotations
+
+from padconv.converters.backends.tflite_weights import bias_from_tflite
+from padconv.converters.frontends.tflite import TFLiteFrontend
+from padconv.converters.ir import symbolic
+from padconv.converters.registry import from_tflite
+from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.graph import Tensor
+
+
+@from_tflite("SVDF")
+def svdf_from_tflite(
+    b: TFLiteFrontend,
+    x: Tensor,
+    feature_weights: Tensor,
+    time_weights: Tensor,
+    bias: Tensor | None,
+    state: Tensor,
+    *,
+    rank: int = 0,
+    fused_activation_function: int = 0,
+) -> Tensor:
+    """The state holds each filter's latest results, oldest first. Each unit sums `rank` neighbouring filters."""
+    if any(t.rank != 2 or t.dtype.kind != "f" for t in (x, feature_weights, time_weights, state)):
+        raise InvalidInputError("its input, weights and state have to be matrices of real numbers")
+    filters, memory = symbolic.fixed_shape(time_weights.shape)
+    if rank < 1 or memory < 1 or filters % rank or feature_weights.shape[0] != filters:
+        raise InvalidInputError(f"its weights do not make units of rank {rank}")
+    variable = b.source.inputs[4]
+    features = b.requantize(b.op("Gemm", x, feature_weights), variable.quant)
+    earlier = b.slice(b.reshape(state, [-1, filters, memory]), 2, 1)
+    b.values[variable] = b.reshape(b.concat([earlier, b.unsqueeze(features, 2)], 2), b.sizes(state))
+
+    weights = b.requantize(time_weights, None)
+    past = b.reduce("Sum", b.mul(earlier, b.slice(weights, 1, 0, memory - 1)), [2], False)
+    y = b.add(b.mul(features, b.gather(weights, memory - 1, 1)), past)
+    if rank > 1:
+        y = b.reduce("Sum", b.reshape(y, [b.dim(x, 0), filters // rank, rank]), [2], False)
+    if bias is not None:
+        y = b.add(y, b.requantize(bias_from_tflite(features, time_weights, bias) or bias, None))
+    # The integer kernel has no activation but its output's range.
+    return y if variable.quant else b.activate(y, fused_activation_function)
