@@ -122,7 +122,7 @@ def _slice_by_slice(
     """CONV_3D has no groups. Each depth of the window is a 2-D convolution, on a batch of the volume's slices."""
     x = b.pad_axes(x, {1: window_pairs(b, x, window, True)[1]})
     flat, reach = replace(window, **{key: getattr(window, key)[1:] for key in _PER_AXIS}), window.extent(0) - 1
-    terms = []
+    terms: list[Tensor] = []
     for depth in range(check_unroll_limit(window.kernel[0], "cells in the depth of its window")):
         start = depth * window.dilations[0]
         slices = b.slice(x, 1, start, start - reach or symbolic.END, window.strides[0])

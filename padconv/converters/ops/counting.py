@@ -102,8 +102,10 @@ def tf_idf_from_onnx(
     width = max(ngram_indexes) + 1
     if x.rank not in (1, 2) or mode not in ("TF", "IDF", "TFIDF") or min(*ngram_indexes, max_skip_count) < 0:
         raise InvalidInputError(f"mode '{mode}', the rank of its input, an index or its skip count is not valid")
-    if width > limits.BUILT_ELEMENTS or len(weights) not in (0, width):
-        raise UnsupportedError(f"it has {len(weights)} weights for {width} results")
+    if len(weights) not in (0, len(ngram_indexes)):
+        raise InvalidInputError(f"it has {len(weights)} weights for {len(ngram_indexes)} n-grams")
+    if width > limits.BUILT_ELEMENTS:
+        raise UnsupportedError(f"it has {width} results; the limit is {limits.BUILT_ELEMENTS}")
     check_unroll_limit((max_skip_count + 1) * len(pools), "kinds of n-gram")
     rows, columns = b.with_rank(b.cast(x, INT64), 2), []
     for n, pool in enumerate(pools, 1):
@@ -118,5 +120,7 @@ def tf_idf_from_onnx(
     if mode == "IDF":
         y = b.op("Min", y, 1)
     if mode != "TF" and weights:
-        y = b.mul(y, np.array(weights, FLOAT))
+        factors = np.ones(width, FLOAT)
+        factors[list(ngram_indexes)] = weights
+        y = b.mul(y, factors)
     return y if x.rank == 2 else b.squeeze(y, 0)

@@ -89,8 +89,8 @@ def roi_align_from_onnx(
     counts = b.cast(b.op("Max", b.op("Ceil", bin_sizes), 1), INT64)
 
     def one_region(c: Builder, index: Tensor, _: list[Tensor]) -> list[Tensor]:
-        own = [c.gather(t, c.reshape(index, [1])) for t in (starts, bin_sizes, images)]
-        return [c.squeeze(align(c, *own, c.lengths(c.gather(counts, index))), 0)]
+        start, bin_size, image = (c.gather(t, c.reshape(index, [1])) for t in (starts, bin_sizes, images))
+        return [c.squeeze(align(c, start, bin_size, image, c.lengths(c.gather(counts, index))), 0)]
 
     [y] = scan(b, b.dim(regions, 0), [], one_region)
     sampled = b.op("Greater", b.reduce("Min", bin_sizes, [1]), 0)  # a region of no extent has no samples

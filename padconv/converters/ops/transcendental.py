@@ -28,8 +28,6 @@ from_onnx("Tan")(lambda b, x: b.div(b.op("Sin", x), b.op("Cos", x)))
 from_onnx("Atan")(lambda b, x: b.op("Atan2", x, 1))
 from_onnx("Asin")(lambda b, x: b.op("Atan2", x, _other_leg(b, x)))
 from_onnx("Acos")(lambda b, x: b.op("Atan2", _other_leg(b, x), x))
-from_onnx("Sinh")(lambda b, x: b.mul(b.op("Tanh", x), cosh(b, x)))
-from_onnx("Atanh")(lambda b, x: b.mul(b.sub(log1p(b, x), log1p(b, b.op("Neg", x))), 0.5))
 from_onnx("Expm1")(lambda b, x: b.mul(b.op("Tanh", b.mul(x, 0.5)), b.add(b.op("Exp", x), 1)))
 
 
@@ -62,6 +60,10 @@ def log1p_near_zero(b: Builder, x: Tensor) -> Tensor:
 def log1p(b: Builder, x: Tensor) -> Tensor:
     far = b.where(b.op("Less", x, math.inf), b.op("Log", b.add(x, 1)), x)
     return b.where(b.op("Less", b.op("Abs", x), 0.5), log1p_near_zero(b, x), far)
+
+
+from_onnx("Sinh")(lambda b, x: b.mul(b.op("Tanh", x), cosh(b, x)))
+from_onnx("Atanh")(lambda b, x: b.mul(b.sub(log1p(b, x), log1p(b, b.op("Neg", x))), 0.5))
 
 
 @from_onnx("Asinh")

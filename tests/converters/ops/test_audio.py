@@ -171,7 +171,7 @@ def svdf(rank, activation, quantised=False, biased=True, **checks):
 
 
 SVDF = [svdf(1, 1), svdf(2, 0, biased=False), svdf(3, 4), svdf(1, 1, True, steps=1), svdf(2, 1, True, steps=1)]
-ROWS = TRANSFORMS + FEATURES + SVDF
+ROWS = TRANSFORMS + COMPLEX + FEATURES + SVDF
 
 
 @table(ROWS)
