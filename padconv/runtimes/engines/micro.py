@@ -15,6 +15,7 @@ from padconv.schemas.graph import Array
 
 _ARENA_BYTES = 2**30  # more than any microcontroller has; pages that a model does not touch cost nothing
 _ARENA_USED = re.compile(r"Arena allocation total (\d+) bytes")
+_SOURCE_FILE = re.compile(r"^\S+\.(?:cc|h)(?::\d+)? ")
 
 
 def _runtime() -> Any:
@@ -52,4 +53,4 @@ class Micro(Engine):
     def explain(cls, message: str, log: str) -> str:
         """Its exceptions only say which call failed. The first line that it prints says why."""
         lines = [line.strip() for line in log.splitlines() if line.strip()]
-        return re.sub(r"^\S+/(\w+\.\w+):\d+", r"\1:", lines[0]) if lines else message
+        return _SOURCE_FILE.sub("", lines[0]) if lines else message

@@ -22,6 +22,7 @@ from padconv.schemas.errors import one_line
 from padconv.schemas.graph import Array
 
 _SHORTEST_LIMIT = 0.01  # seconds; the timer takes no less
+_MESSAGE_LENGTH = 240
 
 
 class EngineTimeout(Exception):
@@ -83,7 +84,7 @@ class EngineProcess:
         if outcome == "missing":
             raise EngineMissing(value)
         if outcome == "failed":
-            raise failure(one_line(value, 240) or "it gives no reason")
+            raise failure(one_line(value, _MESSAGE_LENGTH).rstrip(".") or "it gives no reason")
         return value
 
     def _start(self) -> subprocess.Popen[bytes]:

@@ -48,7 +48,7 @@ def _limit(subject: Subject, output: Tensor, in_float32: Sequence[Values]) -> To
     step, policy = subject.model.step(output), subject.policy
     if step is None and output.dtype.kind != "f":
         return Tolerance()
-    drift = subject.worst_gap(output, subject.wanted, in_float32, Tolerance(0, 1)).error
+    drift = subject.distance(output, subject.wanted, in_float32)
     atol = (step or policy.atol) * (1 + policy.step_slack) + policy.engine_drift * drift
     return Tolerance(policy.float16_safe, atol, policy.outlier)
 
@@ -89,8 +89,8 @@ def _first_departure(subject: Subject, half: EngineRunner) -> tuple[Tensor, str]
         except RunError:
             return None
         for tensor in [*tensors, *subject.outputs]:
-            found = subject.gap(tensor, want[tensor], got[tensor], tolerance)
-            if not found.passed:
+            written = got[tensor].any()  # the accelerator leaves a tensor at zero if it has fused it away
+            if written and not subject.gap(tensor, want[tensor], got[tensor], tolerance).passed:
                 where = f"'{tensor.name}', the result of {subject.blame(tensor, '')},"
                 return tensor, f"no tensor is beyond its range, but {where} is the first to be far off"
     return None

@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from padconv.runtimes.engines.runner import EngineRunner
 from padconv.runtimes.runner import Runner, forget_declared_shapes
 from padconv.runtimes.session import Values
@@ -48,6 +46,11 @@ class Subject:
         gaps = [self.gap(tensor, want[tensor], got[tensor], tolerance) for want, got in zip(wanted, found)]
         return max(gaps, key=lambda each: (each.excess, each.error))
 
+    def distance(self, tensor: Tensor, wanted: Sequence[Values], found: Sequence[Values]) -> float:
+        """The largest error, or zero where that is no number."""
+        worst = self.worst_gap(tensor, wanted, found, Tolerance(0, 1))
+        return 0 if worst.problem else worst.error
+
     def batch(self, sample: int) -> list[Values]:
         """The samples to run so as to see one of them again: for a model with state, the steps before it too."""
         return self.samples[: sample + 1] if self.model.stateful else [self.samples[sample]]
@@ -83,7 +86,3 @@ class Subject:
         if node is None:
             return TargetOperator("output", tensor.name, tensor.name, reason)
         return self.operator(node, reason)
-
-
-def shaped_like(value: Array, pattern: Array) -> Array:
-    return np.asarray(value, pattern.dtype).reshape(pattern.shape)
