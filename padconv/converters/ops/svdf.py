@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from padconv.converters.backends.tflite_weights import bias_from_tflite
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
@@ -28,6 +30,9 @@ def svdf_from_tflite(
     filters, memory = symbolic.fixed_shape(time_weights.shape)
     if rank < 1 or memory < 1 or filters % rank or feature_weights.shape[0] != filters:
         raise InvalidInputError(f"its weights do not make units of rank {rank}")
+    if bias is not None and bias.size != filters // rank:
+        raise InvalidInputError("its bias does not have one value for each unit")
+    b.context.note("with its state at zero, an SVDF layer sees only the current frame; the model does not stream")
     variable = b.source.inputs[4]
     features = b.requantize(b.op("Gemm", x, feature_weights), variable.quant)
     earlier = b.slice(b.reshape(state, [-1, filters, memory]), 2, 1)
@@ -38,7 +43,14 @@ def svdf_from_tflite(
     y = b.add(b.mul(features, b.gather(weights, memory - 1, 1)), past)
     if rank > 1:
         y = b.reduce("Sum", b.reshape(y, [b.dim(x, 0), filters // rank, rank]), [2], False)
+    bias = bias_from_tflite(features, time_weights, bias)
     if bias is not None:
-        y = b.add(y, b.requantize(bias_from_tflite(features, time_weights, bias) or bias, None))
-    # The integer kernel has no activation but its output's range.
-    return y if variable.quant else b.activate(y, fused_activation_function)
+        y = b.add(y, b.requantize(bias, None))
+    if features.quant is None or time_weights.quant is None:
+        return b.activate(y, fused_activation_function)
+    # The integer kernel has no activation but its output's range, and its sums wrap around.
+    unit = features.quant.step * time_weights.quant.step
+    largest = 2**15 * features.quant.step * np.abs(time_weights.value).reshape(-1, rank * memory).sum(axis=1)
+    if (largest + (0 if bias is None else np.abs(bias.value)) < 2**31 * unit).all():
+        return y
+    return b.sub(y, b.mul(b.op("Round", b.div(y, 2**32 * unit)), 2**32 * unit))

@@ -143,7 +143,7 @@ FEATURES = [
 ]
 
 
-def svdf(rank, activation, quantised=False, biased=True, **checks):
+def svdf(rank, activation, quantised=False, biased=True, gain=900, **checks):
     """Six filters over five features and four steps. With `quantised`, the kernel that works on integers alone."""
     stored = {"dtype": np.int8, "scale": 0.05, "zero_point": -9} if quantised else {}
 
@@ -155,7 +155,7 @@ def svdf(rank, activation, quantised=False, biased=True, **checks):
                 constant(data(6, 4, dtype=np.int16), scale=0.003),
             )
             bias, state = (
-                constant(data(6 // rank, dtype=np.int32) * 900, scale=6e-6),
+                constant(data(6 // rank, dtype=np.int32) * gain, np.int32, scale=6e-6),
                 tensor("s", [2, 24], np.int16, 0.002),
             )
         else:
@@ -171,6 +171,7 @@ def svdf(rank, activation, quantised=False, biased=True, **checks):
 
 
 SVDF = [svdf(1, 1), svdf(2, 0, biased=False), svdf(3, 4), svdf(1, 1, True, steps=1), svdf(2, 1, True, steps=1)]
+SVDF.append(svdf(1, 1, True, gain=(2**31 - 9) / np.abs(data(6, dtype=np.int32)), steps=1))  # whose sums overflow
 ROWS = TRANSFORMS + COMPLEX + FEATURES + SVDF
 
 
