@@ -219,7 +219,8 @@ def slice_to_tflite(
             stop, end_mask = 0, end_mask | 1 << axis
         begin[axis], end[axis], strides[axis] = start, stop, step
     fixed = ends.data is not None and all(isinstance(n, int) for n in (*begin, *(x.shape[axis] for axis in axes)))
-    if fixed and set(strides) == {1}:
+    # LiteRT computes a STRIDED_SLICE of sizes while it prepares. After a SLICE, it plans its memory again in each run.
+    if fixed and set(strides) == {1} and x.items is None:
         return b.emit("SLICE", x, b.int32(begin), b.int32([n if isinstance(n, int) else -1 for n in b.out.shape]))
     return b.emit("STRIDED_SLICE", x, b.int32(begin), b.int32(end), b.int32(strides), end_mask=end_mask)
 

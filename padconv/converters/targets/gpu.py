@@ -16,6 +16,7 @@ from padconv.converters.targets.litert_integer import STATIC_KERNELS
 from padconv.schemas.graph import Node, Tensor, name_set
 
 _ENGINE = "LiteRT's GPU accelerator"
+_HIGHEST_RANK = 8
 _WIDE = name_set("float32 int32 int64")
 _COPIED = _WIDE | {"bool", "float16"}
 _CONVOLUTIONS = name_set("CONV_2D DEPTHWISE_CONV_2D")
@@ -33,6 +34,10 @@ def _widens(stored: Tensor, reader: Node) -> bool:
 def _fails_to_load(node: Node) -> str | None:
     if node.op in _CONTROL_FLOW:
         return f"for {_ENGINE}, {_CONTROL_FLOW[node.op]}"
+    if node.op.startswith("UNSORTED_SEGMENT") and node.inputs[1].data is None:
+        return f"LiteRT sizes a scatter with computed indices as it runs, and {_ENGINE} needs fixed sizes"
+    if any(x.rank > _HIGHEST_RANK for x in node.outputs + node.inputs):
+        return f"{_ENGINE} loads no model with a tensor above rank {_HIGHEST_RANK}"
     if any(x.stored == np.int16 for x in node.outputs + node.inputs):
         return f"{_ENGINE} takes no int16 (pass --dequantize, or quantise to int8)"
     return None
@@ -58,7 +63,8 @@ PROFILE = replace(
     lowerings=(ranks.LOWERINGS, powers.NEGATIVE_BASE_LOWERINGS, gpu_moves.LOWERINGS, gpu_math.LOWERINGS),
     workarounds=(
         float_weights(_ENGINE, _widens),
-        *litert.PROFILE.workarounds,
+        litert.MERGE_RESHAPES,
+        litert.PROTECT_SHARED_MEMORY,
         *gpu_fusion.PASSES,
         refusing("require what loads", _fails_to_load),
     ),

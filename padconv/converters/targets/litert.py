@@ -9,6 +9,7 @@ from padconv.converters.passes.clear_state import clear_state
 from padconv.converters.passes.fuse_lstm import FUSE_LSTM
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.merge_reshapes import merge_reshapes
+from padconv.converters.passes.original_operators import keep_original_operators
 from padconv.converters.passes.shared_memory import protect_shared_memory
 from padconv.converters.targets.litert_integer import INTEGER_KERNELS
 from padconv.converters.targets.profile import Profile, Ranks
@@ -18,6 +19,9 @@ _FLOAT = name_set("float32")
 _NUMBERS = name_set("float32 int32 int64")
 _BYTES = _NUMBERS | {"int8", "uint8"}
 _COPIED = _BYTES | {"int16", "bool", "float16"}
+
+MERGE_RESHAPES = Pass("merge reshapes", lambda graph, _: merge_reshapes(graph))
+PROTECT_SHARED_MEMORY = Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph))
 
 PROFILE = Profile(
     engine="TFLite",
@@ -56,8 +60,9 @@ PROFILE = Profile(
     tuning=(xnnpack.RULES,),
     legalization=(Pass("bound sigmoids", bound_sigmoids),),
     workarounds=(
-        Pass("merge reshapes", lambda graph, _: merge_reshapes(graph)),
+        MERGE_RESHAPES,
         Pass("clear recurrent state", lambda graph, _: clear_state(graph)),
-        Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph)),
+        PROTECT_SHARED_MEMORY,
+        Pass("keep the original's operators", keep_original_operators),
     ),
 )

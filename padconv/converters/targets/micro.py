@@ -11,6 +11,7 @@ from padconv.converters.ir import op_defs
 from padconv.converters.passes import integer_wide
 from padconv.converters.passes.legalize import micro_forms, powers, ranks
 from padconv.converters.passes.legalize.control_flow import SELECT_BRANCHES, UNROLL_LOOPS
+from padconv.converters.passes.legalize.indices import COMPARE_INDICES
 from padconv.converters.passes.legalize.refusals import refusing
 from padconv.converters.passes.legalize.weights import float_weights
 from padconv.converters.passes.manager import rule_pass
@@ -26,7 +27,7 @@ OPERATORS = name_set(
     "LESS_EQUAL LOG LOG_SOFTMAX LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAX_POOL_2D MAXIMUM MEAN MINIMUM "
     "MIRROR_PAD MUL NEG NOT_EQUAL PAD PADV2 PRELU QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE RESIZE_BILINEAR "
     "RESIZE_NEAREST_NEIGHBOR ROUND RSQRT SELECT_V2 SHAPE SIN SLICE SOFTMAX SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUEEZE "
-    "STRIDED_SLICE SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM WHILE"
+    "STRIDED_SLICE SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM WHILE PACK SQUARE"
 )
 _FLOAT = name_set("float32")
 _NUMBERS = name_set("float32 int32")
@@ -36,10 +37,10 @@ _CAST = _MOVED | {"bool"}
 # int32 stands wherever a lowering has a form for it.
 _KERNEL_TYPES = {
     **litert.PROFILE.kernel_types,
-    **dict.fromkeys(name_set("ArgMax ArgMin CumSum ReduceMean Pow"), _FLOAT),
+    **dict.fromkeys(name_set("CumSum ReduceMean Pow"), _FLOAT),
     **dict.fromkeys(name_set("Add Sub Mul Div FloorDiv Mod Abs Neg Sign MatMul"), _NUMBERS),
     **dict.fromkeys(op_defs.REDUCTIONS - {"ReduceMean"}, _NUMBERS),
-    **dict.fromkeys(name_set("Gather GatherND DepthToSpace SpaceToDepth"), _GATHERED),
+    **dict.fromkeys(name_set("ArgMax ArgMin Gather GatherND DepthToSpace SpaceToDepth"), _GATHERED),
     **dict.fromkeys(name_set("Transpose Where"), name_set("float32 int8 int16")),
     **dict.fromkeys(name_set("Pad Split"), _MOVED),
     "Slice": _CAST,
@@ -82,6 +83,7 @@ PROFILE = replace(
         _ENGINE,
         UNROLL_LOOPS,
         SELECT_BRANCHES,
+        COMPARE_INDICES,
         *litert.PROFILE.legalization,
         rule_pass("integer GELU", integer_wide.GELU_RULES),
     ),

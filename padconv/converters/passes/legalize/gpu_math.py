@@ -9,13 +9,15 @@ import numpy as np
 
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.builder import Builder, Value
+from padconv.converters.ops.common.forms import lowest
 from padconv.converters.passes.legalize.lowering import AROUND, RANK, again, around, like_result, shape_of
 from padconv.converters.targets.profile import Lowering
 from padconv.schemas.graph import BOOL, FLOAT, INT32, Node, Tensor
 from padconv.schemas.window import WindowPadding
 
 _EXACT_IN_FLOAT = 2**24
+_CHANNEL_GROUP = 4
 _ONE_CELL = WindowPadding.from_tflite(False, (1, 1), (1, 1))
 
 
@@ -75,7 +77,25 @@ def _prelu(b: Builder, node: Node) -> Tensor | None:
     by_channel = slope.data is not None and slope.shape[-1:] == x.shape[-1:] == (slope.size,)
     if (by_channel and x.rank == RANK) or x.quant is not None:
         return None
+    return _sloped(b, x, slope)
+
+
+def _leaky_relu(b: Builder, node: Node) -> Tensor | None:
+    """Its own is right only for slopes from 0 to 1."""
+    if 0 <= node.attrs["alpha"] <= 1:
+        return None
+    return _sloped(b, b.requantize(node.inputs[0], None), node.attrs["alpha"])
+
+
+def _sloped(b: Builder, x: Tensor, slope: Value) -> Tensor:
     return b.add(b.clip(x, 0), b.mul(b.op("Min", x, 0), slope))
+
+
+def _top_k(b: Builder, node: Node) -> list[Tensor] | None:
+    """It reads channels in fours, and takes the zeros after the last one for values."""
+    x, k = node.inputs
+    missing = -shape_of(x)[-1] % _CHANNEL_GROUP
+    return b.ops("TopK", b.pad_axes(x, {x.rank - 1: (0, missing)}, lowest(x)), k) if missing else None
 
 
 def _softmax(b: Builder, node: Node) -> Tensor | None:
@@ -134,9 +154,11 @@ LOWERINGS: dict[str, Lowering] = {
     " ".join(sorted(op_defs.BINARY - {"PRelu"} | {"Where"})): _at_full_rank,
     " ".join(sorted(op_defs.BINARY - {"PRelu"})): _constant_operand,
     "Where": _where,
+    "LeakyRelu": _leaky_relu,
     "Softmax": _softmax,
     "LogSoftmax": _log_softmax,
     "ArgMax ArgMin": _arg_extreme,
+    "TopK": _top_k,
     "CumSum": _cumsum,
     "Gemm": _dense,
     "MatMul": _matmul,

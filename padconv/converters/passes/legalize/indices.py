@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from padconv.converters.ir import op_defs
+from padconv.converters.ir import op_defs, symbolic
 from padconv.converters.passes.manager import rule_pass
 from padconv.converters.passes.rewriter import Rewriter, Rule
 from padconv.schemas.graph import BOOL, INT32, INT64, Node, Tensor, name_set
@@ -15,6 +17,7 @@ _INDEX_ARITHMETIC = (
     op_defs.MOVES - {"Split"} | op_defs.COMPARISONS | name_set("Add Sub Mul Neg Max Min Where And ReduceSum CumSum")
 )
 _DEEPEST = 32
+_MOST_COMPARISONS = 2**20  # each takes three bytes of the arena
 
 
 def _fits(x: Tensor) -> bool:
@@ -58,5 +61,52 @@ def _widened_in_vain(b: Rewriter, node: Node) -> Tensor | None:
     return b.cast(widening.inputs[0], INT32)
 
 
-_RULES: dict[str, Rule] = {"Gather GatherND": _gather, "Cast": _cast_first}
+def _scatter_as_gather(b: Rewriter, node: Node) -> Tensor | None:
+    """With constant indices, it is known which row each row of the result comes from."""
+    x, indices, updates = node.inputs
+    if indices.data is None or node.attrs["reduction"] != "none" or x.size is None or node.output.quant:
+        return None
+    shape, places = symbolic.fixed_shape(x.shape), indices.data.reshape(-1, indices.data.shape[-1])
+    indexed = shape[: places.shape[1]]
+    if not ((places >= 0) & (places < indexed)).all():
+        return None
+    sources = np.arange(math.prod(indexed), dtype=INT64)
+    sources[np.ravel_multi_index(tuple(places.T), indexed)] = len(sources) + np.arange(len(places))
+    width = math.prod(shape[len(indexed) :])
+    rows = b.concat([b.reshape(x, [-1, width]), b.reshape(updates, [-1, width])], 0)
+    return b.reshape(b.gather(rows, Tensor.constant(sources)), shape)
+
+
+def _as_given(indices: Tensor) -> Tensor | None:
+    """The indices from before `from_start`, if they are an input of the model."""
+    if indices.producer is None or indices.op != "Sub":
+        return None
+    given, correction = indices.producer.inputs
+    for op in ("Mul", "Min", "Max"):
+        if correction.producer is None or correction.op != op:
+            return None
+        correction = correction.producer.inputs[0]
+    source = given
+    while source.producer is not None and source.op in op_defs.RESHAPES:
+        source = source.producer.inputs[0]
+    return given if correction is given and source.producer is None else None
+
+
+def _by_comparing(b: Rewriter, node: Node) -> Tensor | None:
+    """An engine that can compare int64 and not cast it finds each index by comparing it with every valid one."""
+    x, indices = node.inputs
+    given, n = _as_given(indices), symbolic.fixed(x.shape[node.attrs["axis"]])
+    if given is None or given.dtype != INT64 or n * (given.size or 0) > _MOST_COMPARISONS:
+        return None
+    b.context.note("int64 indices are found by comparing each with every row's number; int32 inputs would spare that")
+    column = b.reshape(given, [-1, 1])
+    found = b.op(
+        "Or", b.op("Equal", column, np.arange(n, dtype=INT64)), b.op("Equal", column, np.arange(-n, 0, dtype=INT64))
+    )
+    rows = b.cast(b.op("ArgMax", b.cast(found, np.int8), axis=1), INT32)
+    return b.copy(node, x, b.reshape(rows, b.sizes(given)), out_quant=node.output.quant)[0]
+
+
+_RULES: dict[str, Rule] = {"Gather GatherND": _gather, "Cast": _cast_first, "ScatterND": _scatter_as_gather}
 NARROW_INDICES = rule_pass("narrow indices", _RULES, {"Cast": _widened_in_vain})
+COMPARE_INDICES = rule_pass("find indices by comparing", {"Gather": _by_comparing})
