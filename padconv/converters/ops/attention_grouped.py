@@ -39,14 +39,17 @@ class _Step:
     def updated(self, past: Tensor | None, new: Tensor) -> Tensor:
         """Each row's earlier tokens, its new ones, and then zeros."""
         b, heads, size = self.b, symbolic.fixed(new.shape[1]), symbolic.fixed(new.shape[3])
-        zeros = b.full([self.batch, heads, 1, size], 0, FLOAT)
-        joined = b.concat([new, zeros] if past is None else [past, new, zeros], 2)
+        parts = [b.reshape(x, [-1, size]) for x in (past, new) if x is not None]
+        vectors = b.concat([*parts, Tensor.constant(np.zeros((1, size), FLOAT))], 0)
         past_length, new_length = b.scalar(self.past_length), b.scalar(self.new_length)
-        among_new = b.op("Min", b.sub(self.slots, self.starts), new_length)
-        places = b.where(b.op("Less", among_new, 0), self.slots, b.add(among_new, past_length))
+        count = b.scalar(self.batch * heads)
         rows = b.reshape(b.arange(0, self.batch * heads), [-1, heads, 1])
-        indices = b.add(b.mul(rows, b.add(b.add(past_length, new_length), 1)), b.unsqueeze(places, 1))
-        return b.gather(b.reshape(joined, [-1, size]), indices)
+        first_new = b.mul(count, past_length)
+        among_new = b.unsqueeze(b.sub(self.slots, self.starts), 1)
+        indices = b.add(b.add(first_new, b.mul(rows, new_length)), among_new)
+        indices = b.where(b.op("Less", among_new, new_length), indices, b.add(first_new, b.mul(count, new_length)))
+        indices = b.where(b.op("Less", among_new, 0), b.add(b.mul(rows, past_length), self.slots), indices)
+        return b.gather(vectors, indices)
 
     def mask(self, causal: bool, window: int) -> Tensor:
         b = self.b

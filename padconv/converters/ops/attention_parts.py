@@ -50,9 +50,9 @@ def split_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
     return b.transpose(b.reshape(x, shape), (0, 2, 1, 3))
 
 
-def merge_heads(b: Builder, x: Tensor) -> Tensor:
+def merge_heads(b: Builder, x: Tensor, batch: Length, length: Length) -> Tensor:
     width = symbolic.fixed(x.shape[1]) * symbolic.fixed(x.shape[3])
-    return b.reshape(b.transpose(x, (0, 2, 1, 3)), [earliest_size(b, x, 0), earliest_size(b, x, 2), width])
+    return b.reshape(b.transpose(x, (0, 2, 1, 3)), [batch, length, width])
 
 
 def settle_cache(b: Builder, cache: Tensor, new: Tensor) -> Tensor:
@@ -121,4 +121,4 @@ class Attention:
     def result(self, weights: Tensor, value: Tensor) -> Tensor:
         """Of shape [batch, sequence, heads * head size]."""
         mixed = known_shape(self.b.op("MatMul", weights, value), (*self.scores.shape[:3], value.shape[3]))
-        return merge_heads(self.b, self.unstacked(mixed))
+        return merge_heads(self.b, self.unstacked(mixed), self.batch, self.length)

@@ -72,4 +72,4 @@ def rotary_embedding_from_onnx(
     if positions.rank < 2:
         positions = positions_from(b, positions, heads)
     y = rotate(b, heads, positions, cos, sin, bool(interleaved))
-    return merge_heads(b, y) if x.rank == 3 else y
+    return merge_heads(b, y, earliest_size(b, x, 0), earliest_size(b, x, 1)) if x.rank == 3 else y

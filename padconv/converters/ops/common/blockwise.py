@@ -104,13 +104,13 @@ def _offset_term(b: TFLiteBackend, x: Tensor, offsets: Array, block_size: int) -
     """Each offset times the sum of its block of `x`.
 
     The sums come from a 4-bit layer too. It rounds `x` as the main layer does, and XNNPACK runs it at any shape.
+    The offsets stay float32: LiteRT keeps room for a DEQUANTIZE's result, and copies it whenever a cache grows.
     """
     blocks = offsets.shape[1]
     rows = max(blocks, FEWEST_BLOCKWISE_OUTPUTS)
     ones = np.eye(rows, blocks, dtype=np.int8).repeat(block_size, axis=1)
     sums = _fully_connected(b, x, _symmetric(ones, np.ones((rows, blocks), FLOAT), block_size))
-    halves = np.pad(offsets, [(0, 0), (0, rows - blocks)]).astype(np.float16)
-    return _fully_connected(b, sums, b.widen(Tensor.constant(halves)))
+    return _fully_connected(b, sums, Tensor.constant(np.pad(offsets, [(0, 0), (0, rows - blocks)])))
 
 
 def blockwise_layer_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
@@ -126,12 +126,11 @@ def blockwise_layer_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias
     return y if terms.offsets is None else b.add(y, _offset_term(b, x, terms.offsets, quant.block_size))
 
 
-def _small_floats(b: Builder, values: Array, indices: Tensor) -> Tensor:
-    """Rows of a table of floats, which is stored in half the bytes where that loses nothing."""
+def _halves(values: Array) -> Array | None:
+    """The values as float16, if that loses nothing."""
     with np.errstate(over="ignore"):
         halves = values.astype(np.float16)
-    table = halves if np.array_equal(halves, values) else values
-    return b.cast(b.gather(Tensor.constant(table), indices), FLOAT)
+    return halves if np.array_equal(halves, values) else None
 
 
 def _scaled_rows(b: Builder, integers: Tensor, table: Tensor, indices: Tensor) -> Tensor:
@@ -141,7 +140,9 @@ def _scaled_rows(b: Builder, integers: Tensor, table: Tensor, indices: Tensor) -
     blocks = b.reshape(integers, [-1, scale.shape[1], stored.shape[1] // scale.shape[1]])
     if zero.any():
         blocks = b.sub(blocks, b.cast(b.gather(Tensor.constant(zero, quant.dtype), indices), FLOAT))
-    return b.reshape(b.mul(blocks, _small_floats(b, scale, indices)), [-1, stored.shape[1]])
+    halves = _halves(scale)
+    scales = b.cast(b.gather(Tensor.constant(scale if halves is None else halves), indices), FLOAT)
+    return b.reshape(b.mul(blocks, scales), [-1, stored.shape[1]])
 
 
 def _embedding_lookup(b: TFLiteBackend, table: Tensor, indices: Tensor) -> Tensor:
@@ -152,12 +153,16 @@ def _embedding_lookup(b: TFLiteBackend, table: Tensor, indices: Tensor) -> Tenso
 def _rows_on_tflite(b: TFLiteBackend, table: Tensor, indices: Tensor) -> Tensor:
     """EMBEDDING_LOOKUP knows no zero points, and for blocks only 4 bits and float16 scales."""
     stored, quant = _parts(table)
-    direct = bool(quant.dtype == np.int8) and quant.symmetric
-    if quant.block_size:
-        fits_half = quant.step <= float(_HALF.max) and np.array_equal(quant.scale.astype(np.float16), quant.scale)
-        direct = direct and quant.bits == 4 and fits_half
-    if direct:
+    if not quant.block_size and quant.dtype == np.int8 and quant.symmetric:
         return _embedding_lookup(b, table, indices)
+    if quant.block_size and quant.bits == 4 and (quant.scale > 0).all() and _halves(quant.scale) is not None:
+        terms = _terms(table)  # the same constants as an output layer on this table has
+        rows = _embedding_lookup(b, terms.matrices[0], indices)
+        if terms.offsets is None:
+            return rows
+        offsets = b.unsqueeze(b.gather(Tensor.constant(terms.offsets), indices), 2)
+        blocks = b.reshape(rows, [-1, terms.offsets.shape[1], quant.block_size])
+        return b.reshape(b.add(blocks, offsets), [-1, stored.shape[1]])
     if quant.bits == 4:  # on the same buffer, which an output layer may share
         integers = _embedding_lookup(b, Tensor.constant(stored, quant=Quantization.of(np.int8, 1, bits=4)), indices)
     else:
