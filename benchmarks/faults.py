@@ -27,20 +27,25 @@ class Fault:
     nodes: frozenset[str] = frozenset()  # any of which verify should name
 
 
-def planted(model: Published, folder: Path, args: argparse.Namespace) -> Iterator[tuple[Fault, padconv.Report]]:
-    """Each fault that changes an output, with what verify makes of it."""
+def planted(
+    model: Published, folder: Path, each: int, jobs: int, random: int = 0, seed: int = 0
+) -> Iterator[tuple[str, bool, padconv.Report]]:
+    """For each fault that changes an output: its kind, whether verify found it, and the report."""
     lite = model.path.suffix == ".tflite"
     convert = padconv.tflite_to_onnx if lite else padconv.onnx_to_tflite
     target = folder / (model.path.name + (".onnx" if lite else ".tflite"))
     convert(model.path, target, input_shapes=model.shapes, verify=False)
-    chosen = mutants(target, folder, args.each, args.seed) if args.each else []
+    chosen = mutants(target, folder, each, seed) if each else []
     faults = [Fault(kind, path, nodes=frozenset(names)) for kind, path, names in chosen]
-    faults += [Fault(*each) for each in random_mutants(target, folder, args.random, args.seed)]
+    faults += [Fault(*found) for found in random_mutants(target, folder, random, seed)]
     witness = Witness(model, target)
     faults = [fault for fault in faults if witness.sees(fault.path)]
-    if faults:
-        pairs = [(model.path, fault.path) for fault in faults]
-        yield from zip(faults, compare_pairs(pairs, VerifyOptions(seed=args.seed), args.jobs, folder))
+    pairs = [(model.path, fault.path) for fault in faults]
+    for fault, report in zip(faults, compare_pairs(pairs, VerifyOptions(seed=seed), jobs, folder) if pairs else ()):
+        blamed = report.fault and report.fault.b
+        named = not fault.nodes or (bool(blamed) and blamed.name in fault.nodes)
+        report.notes.append(fault.change)
+        yield fault.kind, report.exit_code == 1 and named, report
 
 
 def _arguments() -> argparse.Namespace:
@@ -62,18 +67,16 @@ def main() -> None:
     models = [m for m in published(args.models, args.only) if m.path.stat().st_size <= args.largest * 1e6]
     for model in models:
         with tempfile.TemporaryDirectory() as folder:
-            for fault, report in planted(model, Path(folder), args):
-                blamed = report.fault and report.fault.b
-                found = report.exit_code == 1 and (not fault.nodes or (bool(blamed) and blamed.name in fault.nodes))
-                for key in (fault.kind, "all chosen" if fault.nodes else "all random"):
+            for kind, found, report in planted(model, Path(folder), args.each, args.jobs, args.random, args.seed):
+                for key in (kind, "all chosen" if kind in KINDS else "all random"):
                     total[key] += 1
                     failed[key] += report.exit_code == 1
                     named[key] += found
                 if not found:
-                    print(f"missed: {fault.kind} in {fault.path.name} ({fault.change}): {report.summary}", flush=True)
+                    print(f"missed: {Path(report.b).name} ({report.notes[-1]}): {report.summary}", flush=True)
                 if not found and args.keep:
                     args.keep.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(fault.path, args.keep)
+                    shutil.copy(report.b, args.keep)
     print(f"{len(models)} models\n\n| Fault | Changed an output | Exit 1 | Operator named |\n|---|---|---|---|")
     for kind in (*KINDS, "all chosen"):
         print(f"| {kind} | {total[kind]} | {failed[kind]} | {named[kind]} |")

@@ -2,87 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Graph, Node, Tensor, name_set
+from padconv.schemas.graph import Node, Tensor
+from padconv.verification.inputs import operands
 
-_DATA_OF_INDEX = {"Gather": 1, "GatherElements": 1, "GatherND": 1, "GATHER": 1, "GATHER_ND": 1, "EMBEDDING_LOOKUP": 0}
-_DATA_OF_INDEX |= dict.fromkeys(["ScatterND", "ScatterElements", "Scatter"], 1)
-# From this position on, an operator's inputs are sizes, counts or axes, where a large value asks for a large result.
-_FIRST_SIZE = dict.fromkeys(name_set("Range ConstantOfShape Loop RANGE FILL WHILE SCATTER_ND SPARSE_TO_DENSE"), 0)
-_FIRST_SIZE |= dict.fromkeys(
-    op_roles.RESIZES
-    | name_set(
-        "Reshape Expand Tile Slice Split TopK OneHot Pow BitShift ReverseSequence LSTM GRU RNN NonMaxSuppression "
-        "RESHAPE BROADCAST_TO TILE SLICE STRIDED_SLICE TOPK_V2 POW RIGHT_SHIFT REVERSE_SEQUENCE"
-    ),
-    1,
-)
-_AXES = {"Pad": 3, "Slice": 3} | dict.fromkeys(["Squeeze", "Unsqueeze", "CumSum", "SUM", "MEAN", "CUMSUM"], 1)
-_DIVIDERS = ("Div", "Mod", "DIV", "FLOOR_DIV", "FLOOR_MOD")
-_SMALL_TABLE = 2  # rows that a table is taken to have, where its size is unknown
+_ORDINARY = 100  # the size of ordinary integers, where nothing limits them
+_MOST_COMPARED = 1024
 
 
 @dataclass
 class Domain:
     low: int
     high: int
-    compared: Sequence[int] = ()  # constants that the model tests the input against
+    limited: bool = False  # by an operator, so that no larger value may be tried
+    indexes: bool = False
     distinct: bool = False  # as axes are, and the places that a scatter writes to
+    compared: list[int] = field(default_factory=list)  # values on either side of each test that the model makes
 
     def narrow(self, low: int, high: int) -> None:
         self.low = min(max(self.low, low), self.high)
         self.high = max(min(self.high, high), self.low)
 
+    def limit(self, low: int, high: int) -> None:
+        self.narrow(low, high)
+        self.limited = True
 
-def domain_of(tensor: Tensor, graph: Graph, users: dict[Tensor, list[Node]]) -> Domain:
+
+def domain_of(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> Domain:
     bounds = np.iinfo(tensor.stored)
-    domain, indexes, values = Domain(max(bounds.min, -(2**31)), min(bounds.max, 2**31 - 1)), False, [tensor]
-    seen = {tensor}
-    for value in values:
-        for node in users.get(value, ()):
-            for position in (i for i, t in enumerate(node.inputs) if t is value):
-                if _DATA_OF_INDEX.get(node.op) == position:
-                    domain.narrow(0, _rows(node, node.inputs[0 if position else 1]) - 1)
-                    indexes, domain.distinct = True, domain.distinct or node.op in ("ScatterElements", "Scatter")
-                elif position == _AXES.get(node.op, 1 if node.op.startswith(("Reduce", "REDUCE")) else None):
-                    domain.narrow(0, 0)
-                    domain.distinct = True
-                elif node.op in op_roles.PADS and position == 1:
-                    domain.narrow(0, 2)
-                elif position >= _FIRST_SIZE.get(node.op, len(node.inputs)):
-                    domain.narrow(1, 3)
-                elif node.op in _DIVIDERS and position == 1:
-                    domain.narrow(1, 9)
-                elif node.op in ("OneHot", "ONE_HOT"):
-                    domain.narrow(0, int(node.input(1).scalar() or _SMALL_TABLE) - 1)
-                elif node.op in ("Equal", "EQUAL") and (other := node.inputs[1 - position].data) is not None:
-                    domain.compared = [*domain.compared, *np.unique(other).astype(np.int64)[:1024].tolist()]
-                elif _passes_on(node) and node.output not in seen:
-                    seen.update(node.outputs)
-                    values += node.outputs
-    if "mask" in tensor.name.lower():
-        domain.narrow(0, 1)
-    elif not indexes and tensor.stored.itemsize > 1:
-        domain.narrow(-100, 100)
-    domain.compared = [n for n in domain.compared if bounds.min <= n <= bounds.max and not indexes]
+    domain = Domain(max(bounds.min, -(2**31)), min(bounds.max, 2**31 - 1))
+    copies = [tensor]
+    for copy in copies:
+        for node in users.get(copy, ()):
+            for position in (place for place, operand in enumerate(node.inputs) if operand is copy):
+                if not _constrains(domain, node, position) and _passes_on(node) and node.output not in copies:
+                    copies += node.outputs
+    if not domain.indexes and tensor.stored.itemsize > 1:
+        domain.narrow(-_ORDINARY, _ORDINARY)
+    low, high = (domain.low, domain.high) if domain.indexes else (bounds.min, bounds.max)
+    domain.compared = [n for n in dict.fromkeys(domain.compared) if low <= n <= high]
     return domain
+
+
+def _constrains(domain: Domain, node: Node, position: int) -> bool:
+    """Adds what this use says of the values, if it says anything."""
+    if operands.is_index(node, position):
+        domain.limit(0, operands.rows_of(node, position) - 1)
+        domain.indexes = True
+        domain.distinct |= node.op in ("ScatterElements", "Scatter")
+    elif operands.is_axis(node, position):
+        domain.limit(0, 0)
+        domain.distinct = True
+    elif operands.is_pad_amount(node, position):
+        domain.limit(0, 2)
+    elif operands.is_size(node, position):
+        domain.limit(1, 3)
+    elif position == op_roles.DIVISOR_AT.get(node.op):
+        domain.limit(1, 9)
+    elif node.op in ("OneHot", "ONE_HOT"):
+        domain.limit(0, int(node.input(1).scalar() or 2) - 1)
+    elif node.op in operands.EQUALITIES | operands.ORDERINGS and len(node.inputs) == 2:
+        domain.compared += _tested_values(node, node.inputs[1 - position])
+    elif node.op in operands.CASTS and operands.cast_type(node) == "bool":
+        domain.compared += [0, 1]
+    else:
+        return False
+    return True
+
+
+def _tested_values(node: Node, other: Tensor) -> list[int]:
+    constant = operands.constant_of(other)
+    if constant is None:
+        return []
+    values = [int(value) for value in np.unique(constant[np.isfinite(constant)])[:_MOST_COMPARED]]
+    if node.op in operands.EQUALITIES:
+        return values
+    return [value + offset for value in values for offset in (-1, 0, 1)]
 
 
 def _passes_on(node: Node) -> bool:
     """Whether the result holds the same numbers; or nearly, as where a converter wraps negative indices."""
-    return node.op in op_roles.COPIES or node.op in ("Where", "SELECT", "SELECT_V2", "FLOOR_MOD", "Mod")
-
-
-def _rows(node: Node, table: Tensor) -> int:
-    while not table.ranked and table.producer is not None and table.op in op_roles.DEQUANTIZERS | {"Cast", "Identity"}:
-        table = table.producer.inputs[0]
-    sizes = [n if isinstance(n, int) else _SMALL_TABLE for n in table.shape] or [_SMALL_TABLE]
-    if "ND" not in node.op:
-        return sizes[int(node.attrs.get("axis", 0)) % len(sizes)]
-    depth = node.inputs[1].shape[-1] if node.inputs[1].rank else None
-    return min(sizes[: depth + node.attrs.get("batch_dims", 0)] if isinstance(depth, int) and depth else sizes)
+    return node.op in op_roles.COPIES or node.op in operands.SELECTS or node.op in operands.REMAINDERS

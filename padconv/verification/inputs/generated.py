@@ -1,148 +1,220 @@
-"""Make up inputs: sizes for dynamic dimensions, and values that drive a network as real data would."""
+"""Make up a model's inputs: values in the ranges that people feed, of the kind that each input is for."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from padconv.schemas.graph import Array, Dim, SymbolicDim, Tensor
+from padconv.runtimes.arithmetic import dequantize
+from padconv.schemas.graph import Array, DType, Tensor
+from padconv.verification.inputs import ranges, recipes
 from padconv.verification.inputs.domains import Domain, domain_of
+from padconv.verification.inputs.recipes import Recipe
+from padconv.verification.inputs.running import Trial
+from padconv.verification.inputs.sizes import Shapes
+from padconv.verification.inputs.textures import large_integers, padding_mask, textured
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.side import Values
 
-Shapes = dict[Tensor, tuple[int, ...]]
-_MOST_ELEMENTS, _MOST_GUESSED = 2**28, 2**23
+IntegerRange = tuple[int, int] | None
 # Tried in turn when a model refuses the integers that its operators seemed to allow.
-INTEGER_RANGES: Sequence[tuple[int, int] | None] = (None, (0, 1), (1, 1), (0, 0))
-_LENGTHS = (64, 256, 512, 2048, 16000, 8, 3, 1)
-_WIDE_BATCH = 6  # for a first axis that is no batch
-_AMPLITUDES = (1, 1, 4)  # the last reaches a ReLU6's ceiling and the tails of other activations
+INTEGER_RANGES: Sequence[IntegerRange] = (None, (0, 1), (1, 1), (0, 0))
+MOST_COMBINATIONS = 64  # of flags; beyond that they are drawn at random
+_MOST_FLAGS_IN_A_TENSOR, _MOST_CHOICES = 3, 12
+_SIZE_FACTORS = (0.5, 1.0)  # for a few floats that decide a size, such as a voice's speed
+_FEW = 8
+_LENGTH_NAME = re.compile(r"(^|_)(len|lens|length|lengths)($|[_:])")
 
 
-@dataclass(frozen=True)
-class Sizing:
-    """One guess at what dynamic dimensions are: a batch, and lengths that are unequal unless they have to be square."""
+@dataclass
+class _Input:
+    """What both graphs tell of one input."""
 
-    batch: int
-    length: int
-    other: int
-    lengths_at: Literal["any axis", "the last axis", "every axis"]
+    link: Link
+    domain: Domain | None = None  # for plain integers
+    expected: ranges.Range | None = None
+    quantized: bool = False  # at the interface or by its first reader, so that its scale sets the range
+    decides_sizes: bool = False
+    may_be_large: bool = False
 
-    def shapes(self, declared: Mapping[Tensor, Sequence[Dim]]) -> Shapes:
-        named: dict[str, int] = {}
-        found = {}
-        for tensor, shape in declared.items():
-            sizes, lengths = [], [self.length, self.other]
-            for axis, n in reversed(list(enumerate(shape))):
-                if isinstance(n, SymbolicDim):
-                    size = self._size(axis, len(shape), n.name, lengths)
-                    n = named.setdefault(n.name, size) if n.name else size
-                sizes.append(n)
-            found[tensor] = tuple(reversed(sizes))
-        return found
+    @property
+    def dtype(self) -> DType:
+        return self.link.a.stored
 
-    def _size(self, axis: int, rank: int, name: str, lengths: list[int]) -> int:
-        if self.lengths_at == "every axis":
-            return self.length if axis or rank == 1 else self.batch
-        if self.lengths_at == "the last axis":
-            return self.length if 0 < axis == rank - 1 else self.batch
-        if (axis == 0 and rank > 1) or "batch" in name.lower():
-            return self.batch
-        return lengths.pop(0) if lengths else 3
+    @property
+    def is_mask(self) -> bool:
+        return "mask" in self.link.a.name.lower() and not self.quantized
 
-    def others(self) -> Iterator[Sizing]:
-        """A second size. Odd lengths come first: a stride pads them differently."""
-        for batch in (self.batch + 1, self.batch):
-            for more, other in ((5, 13), (32, 64), (self.length, self.other), (0, 0)):
-                yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
+    @property
+    def is_image(self) -> bool:
+        return self.link.a.rank == 4
 
-
-def sizings() -> Iterator[Sizing]:
-    """The likeliest first. Those that leave an image one row high come last."""
-    yield from (Sizing(1, 64, other, "any axis") for other in (96, 48, 32))
-    yield Sizing(_WIDE_BATCH, 16, 24, "any axis")
-    for where in ("any axis", "every axis", "the last axis"):
-        yield from (Sizing(1, length, length + min(length // 2, 32), where) for length in _LENGTHS)
-
-
-def declared_shapes(links: Sequence[Link]) -> dict[Tensor, Sequence[Dim]]:
-    """The shapes of A's inputs, with each size that either model fixes."""
-    found: dict[Tensor, Sequence[Dim]] = {}
-    for link in links:
-        shape = list(link.a.shape if link.a.ranked or not link.b.ranked else link.b.shape)
-        for axis, n in zip(link.perm or range(len(shape)), link.b.shape if link.b.rank == len(shape) else ()):
-            shape[axis] = n if isinstance(n, int) else shape[axis]
-        found[link.a] = shape
-    return found
-
-
-def too_large(shapes: Shapes, declared: Mapping[Tensor, Sequence[Dim]]) -> bool:
-    fixed = sum(math.prod(n for n in shape if isinstance(n, int)) for shape in declared.values())
-    return sum(math.prod(shape) for shape in shapes.values()) > min(max(_MOST_GUESSED, 4 * fixed), _MOST_ELEMENTS)
+    def choices(self) -> list[Array | None]:
+        """The values of a flag or a mode. None stands for any other value."""
+        size = self.link.a.size or math.inf
+        if self.dtype.kind == "b" and size <= _MOST_FLAGS_IN_A_TENSOR:
+            return [np.array(flags) for flags in itertools.product([True, False], repeat=int(size))]
+        if self.domain and size == 1 and 0 < len(self.domain.compared) <= _MOST_CHOICES:
+            return [*map(np.array, self.domain.compared), None]
+        return []
 
 
 class Generator:
-    def __init__(self, pair: Pair, links: Sequence[Link], seed: int) -> None:
-        self.pair, self.links, self.seed = pair, links, seed
-        self.domains: dict[Tensor, Domain] = {}
-        for link in links:
-            if link.a.stored.kind in "iu" and link.a not in pair.a.quants and link.b not in pair.b.quants:
-                self.domains[link.a] = domain_of(link.a, pair.a.graph, pair.a.graph.users())
+    """Without `wide`, no sample has values that the graph does not show to be expected."""
 
-    def sample(self, shapes: Shapes, number: int, integers: tuple[int, int] | None, positive: bool = False) -> Values:
+    def __init__(self, pair: Pair, links: Sequence[Link], seed: int, wide: bool) -> None:
+        self.pair, self.seed = pair, seed
+        self.inputs = _read_inputs(pair, links, wide)
+        self.choices = {each.link.a: choices for each in self.inputs if (choices := each.choices())}
+        self.combinations = math.prod(map(len, self.choices.values()))
+        self.has_integers = any(each.domain for each in self.inputs)
+
+    def recipes(self) -> list[Recipe]:
+        """The first three suit any input. Each of the others is here only if some input takes its range."""
+        floats = [each for each in self.inputs if each.dtype.kind in "fc" and not each.quantized]
+        large = [each for each in self.inputs if each.may_be_large and not each.is_image]
+        wanted = {
+            recipes.STANDARDISED: bool(floats),
+            recipes.EXPECTED: any(each.expected and not _is_usual(each.expected) for each in floats),
+            recipes.AUDIO: any(each.dtype.itemsize > 1 for each in large),
+            recipes.TIMESTAMPS: any(each.may_be_large and each.dtype.itemsize == 8 for each in self.inputs),
+        }
+        return [recipes.SIGNED, recipes.PIXELS, recipes.UNIT, *(recipe for recipe, used in wanted.items() if used)]
+
+    def trial(self, shapes: Shapes, number: int, recipe: Recipe, integers: IntegerRange = None) -> Trial:
         rng = np.random.default_rng([self.seed, number])
-        return {link.a: self._value(link, shapes[link.a], rng, number, integers, positive) for link in self.links}
+        chosen = self._flags(number, rng)
+        values, extreme = {}, False
+        labels: dict[str, None] = {}
+        for each in self.inputs:
+            tensor, shape = each.link.a, shapes[each.link.a]
+            flag = chosen.get(tensor)
+            if flag is not None and (integers is None or each.dtype.kind == "b"):
+                value = flag.reshape(shape)
+                labels[f"'{tensor.name}' {value.tolist()}"] = None
+            elif each.is_mask and integers is None:
+                value = padding_mask(recipe.padding, shape, rng)
+            elif each.dtype.kind == "b":
+                value = rng.random(shape) < 0.5
+            elif each.domain and integers is not None:
+                value = rng.integers(*integers, shape, endpoint=True)
+            elif each.domain and each.may_be_large and recipe.integers and each.dtype.itemsize > 1:
+                largest = min(recipe.integers, np.iinfo(each.dtype).max)
+                value, extreme = large_integers(largest, each.dtype.kind == "i", shape, rng), True
+                labels[f"integers up to {largest}"] = None
+            elif each.domain:
+                value = _integers(each, each.domain, shapes, number, recipe, rng)
+            else:
+                (low, high), unexpected = _float_range(each, shape, recipe)
+                value = self._floats(each, low, high, textured(recipe.texture, shape, rng), rng)
+                extreme |= unexpected
+                labels[f"values from {low:.4g} to {high:.4g}"] = None
+            values[tensor] = np.asarray(value).astype(each.dtype, order="C")
+        return Trial(values, label=", ".join(itertools.islice(labels, 3)) or "generated values", extreme=extreme)
 
-    def _value(
-        self,
-        link: Link,
-        shape: tuple[int, ...],
-        rng: np.random.Generator,
-        number: int,
-        integers: tuple[int, int] | None,
-        positive: bool,
-    ) -> Array:
-        dtype = link.a.stored
-        if dtype.kind == "b":  # a flag takes both values, so that both branches run
-            return np.asarray(rng.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, number % 2 == 0))
-        if domain := self.domains.get(link.a):
-            low, high = integers or (domain.low, domain.high)
-            if domain.compared and integers is None and number % 2 == 0:
-                return np.asarray(rng.choice(domain.compared, shape), dtype)
-            if domain.distinct and integers is None:
-                count = math.prod(shape)
-                return np.asarray(low + rng.permutation(max(high - low + 1, count))[:count], dtype).reshape(shape)
-            values = np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
-            if "mask" in link.a.name.lower() and values.ndim and not integers:
-                # As padding leaves it: a row of zeros attends to nothing.
-                values[..., : (shape[-1] * 3 + 3) // 4] = high
-            return values
-        unit = _noise(shape, rng) if number % 3 == 1 else _waves(shape, rng)
-        if dtype.kind in "iu":
-            bounds = np.iinfo(dtype)
-            return np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)), dtype)
-        quant = self.pair.b.quants.get(link.b)
-        if quant is not None:  # values that B's grid holds exactly, so that both models get the same
-            bounds = np.iinfo(quant.dtype)
-            return quant.real(np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)))).astype(
-                dtype
-            )
-        return np.asarray(1.025 + 0.975 * unit if positive else unit * _AMPLITUDES[number % 3]).astype(dtype)
+    def _flags(self, number: int, rng: np.random.Generator) -> dict[Tensor, Array | None]:
+        """Consecutive numbers run through every combination."""
+        chosen = {}
+        for tensor, choices in self.choices.items():
+            number, place = divmod(number, len(choices))
+            chosen[tensor] = choices[rng.integers(len(choices)) if self.combinations > MOST_COMBINATIONS else place]
+        return chosen
+
+    def _floats(self, each: _Input, low: float, high: float, unit: Array, rng: np.random.Generator) -> Array:
+        link = each.link
+        quant = self.pair.a.quants.get(link.a) or self.pair.b.quants.get(link.b)
+        if quant is not None:
+            bounds = np.iinfo(each.dtype if each.dtype.kind in "iu" else quant.dtype)
+            stored = np.asarray(np.rint(bounds.min + (unit + 1) / 2 * (bounds.max - bounds.min)))
+            # A float model gets values that the other's scale holds exactly, so that both get the same.
+            return stored if each.dtype.kind in "iu" else dequantize(stored, quant)
+        if each.dtype == np.float64:
+            unit = unit + rng.uniform(-1e-7, 1e-7, unit.shape) * (np.abs(unit) < 1)  # the bits that float32 lacks
+        if each.dtype.kind == "c":
+            unit = unit + 1j * rng.uniform(-1, 1, unit.shape)
+        return np.asarray((low + high) / 2 + unit * (high - low) / 2)
 
 
-def _noise(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    return np.asarray(rng.random(shape, np.float32) * 2 - 1)
+def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
+    graphs = pair.a.graph, pair.b.graph
+    users = pair.a.graph.users()
+    deciding = set().union(*map(ranges.deciding_sizes, graphs))
+    undefined = {
+        floats: set().union(*(ranges.undefined_when_large(graph, floats) for graph in graphs))
+        for floats in {link.a.stored.kind == "f" for link in links}
+    }
+    found = []
+    for link in links:
+        each = _Input(link, decides_sizes=link.a in deciding or link.b in deciding)
+        quant = pair.a.quants.get(link.a) or pair.b.quants.get(link.b)
+        if quant is not None:
+            each.quantized, each.expected = True, quant.range
+        elif each.dtype.kind in "iu":
+            each.domain = domain_of(link.a, users)
+        elif each.dtype.kind == "f":
+            each.expected = ranges.expected_range(link.a, users, pair.a.quants)
+            each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None
+        limited = each.quantized or each.decides_sizes or each.is_mask or (each.domain and each.domain.limited)
+        safe = undefined[each.dtype.kind == "f"].isdisjoint([link.a, link.b])
+        each.may_be_large = wide and safe and not limited and each.dtype.kind in "iuf"
+        found.append(each)
+    return found
 
 
-def _waves(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Values from -1 to 1 with some structure along every axis. Pure noise drives most networks to one answer."""
-    axes = [axis for axis, n in enumerate(shape) if n > 4]
-    values = _noise(shape, rng) * np.float32(0.4 if axes else 1)
-    for axis in axes:
-        wave = np.sin(np.arange(shape[axis]) * rng.uniform(0.05, 0.9) + rng.uniform(0, 2 * np.pi)) * 0.9 / len(axes)
-        values += wave.astype(np.float32).reshape([-1 if a == axis else 1 for a in range(len(shape))])
-    return np.asarray(np.clip(values, -1, 1))
+def _is_usual(expected: ranges.Range) -> bool:
+    """Whether the fixed recipes give values of this size and place anyway."""
+    low, high = expected
+    return any(
+        _lies_within(usual, expected) and high - low <= 4 * (usual[1] - usual[0])
+        for usual in ((-1, 1), (0, 1), (-4, 4), (0, 255))
+    )
+
+
+def _lies_within(inner: ranges.Range, outer: ranges.Range) -> bool:
+    margin = (outer[1] - outer[0]) / 100
+    return outer[0] - margin <= inner[0] and inner[1] <= outer[1] + margin
+
+
+def _float_range(each: _Input, shape: tuple[int, ...], recipe: Recipe) -> tuple[ranges.Range, bool]:
+    """The range, and whether the model may never have been meant for it."""
+    ordinary = (-1.0, 1.0)
+    if each.expected and (each.quantized or recipe.floats is None):
+        return each.expected, not each.quantized and not _lies_within(each.expected, (-4, 4))
+    if each.decides_sizes and math.prod(shape) <= _FEW:
+        return _SIZE_FACTORS, False
+    if recipe.floats is None or not recipe.wide:
+        return recipe.floats or ordinary, False
+    if each.expected and _lies_within(recipe.floats, each.expected):
+        return recipe.floats, False
+    suits = each.dtype == np.float64 if recipe is recipes.TIMESTAMPS else recipe is recipes.PIXELS or not each.is_image
+    return (recipe.floats, True) if each.may_be_large and suits else (ordinary, False)
+
+
+def _integers(
+    each: _Input, domain: Domain, shapes: Shapes, number: int, recipe: Recipe, rng: np.random.Generator
+) -> Array:
+    shape = shapes[each.link.a]
+    if domain.distinct:
+        count = math.prod(shape)
+        return np.asarray(domain.low + rng.permutation(max(domain.high - domain.low + 1, count))[:count]).reshape(shape)
+    if not domain.limited and len(shape) <= 1 and _LENGTH_NAME.search(each.link.a.name.lower()):
+        length = next((other[1] for other in shapes.values() if len(other) > 1 and other[1]), None)
+        if length is not None:  # of the sequences in a padded batch, of which the first is the longest
+            lengths = np.asarray(rng.integers(1, length, shape, endpoint=True))
+            lengths.flat[:1] = length
+            return lengths
+    if each.dtype.itemsize == 1 and not domain.limited:  # pixels, most likely
+        unit = textured(recipe.texture, shape, rng)
+        values = np.asarray(np.rint(domain.low + (unit + 1) / 2 * (domain.high - domain.low)))
+    else:
+        values = np.asarray(rng.integers(domain.low, domain.high, shape, endpoint=True))
+    if domain.indexes and values.size > 2:
+        values.flat[rng.choice(values.size, 2, replace=False)] = domain.low, domain.high
+    if domain.compared and number % 2 == 0 and not each.choices():
+        share = 1 / 4 if domain.indexes else 1  # among indices, a value that is tested for marks padding
+        values = np.where(rng.random(shape) < share, rng.choice(domain.compared, shape), values)
+    return values

@@ -1,162 +1,102 @@
-"""Find inputs that both models take, and run both on them."""
+"""The samples that both models run on: the user's own as a stream, or generated ones."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from padconv.runtimes.runner import LoadError, RunError
-from padconv.schemas.graph import SymbolicDim
-from padconv.verification.inputs import generated
-from padconv.verification.inputs.generated import Generator, Shapes, Sizing
-from padconv.verification.inputs.given import given_samples
+from padconv.formats.samples import Sample
+from padconv.runtimes.session import Values
+from padconv.schemas.names import listed
+from padconv.verification.inputs import recipes, sizes
+from padconv.verification.inputs.generated import Generator
+from padconv.verification.inputs.given import given_samples, stored_outputs
+from padconv.verification.inputs.running import Refusal as Refusal
+from padconv.verification.inputs.running import Trial as Trial
+from padconv.verification.inputs.running import run_both
+from padconv.verification.inputs.search import Search
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.side import Side, Values
+from padconv.verification.models import ComparedModel
 
-STEPS_WITH_STATE = 24
-
-
-@dataclass
-class Trial:
-    """One sample, and what each model made of it."""
-
-    sample: Values
-    a: Values
-    b: Values
-
-    @property
-    def shapes(self) -> dict[str, list[int]]:
-        return {tensor.name: list(value.shape) for tensor, value in self.sample.items()}
-
-
-class Refusal(Exception):
-    """A model does not run. With `wrong`, that alone shows that the two differ."""
-
-    def __init__(self, side: Side, cause: RunError, where: str = "", wrong: bool = False) -> None:
-        verb = "does not load" if isinstance(cause, LoadError) else f"does not run{where}"
-        super().__init__(f"{side} {verb}: {cause}")
-        self.side, self.cause, self.wrong = side, cause, wrong
-
-
-def format_shapes(shapes: Shapes) -> str:
-    return ", ".join(f"'{tensor.name}' {list(shape)}" for tensor, shape in shapes.items())
+_BATCH_BYTES = 2**23  # of the samples and results that are in memory at once
+_BATCH_SAMPLES = 256
 
 
 class Trials:
+    """`notes` and `warnings` are whole once the last batch has come."""
+
     def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
-        self.pair, self.links, self.options = pair, links, pair.a.options
-        self.stateful = pair.a.stateful or pair.b.stateful
+        self.pair, self.links, self.stateful = pair, links, pair.stateful
+        self.notes: list[str] = []
         self.warnings: list[str] = []
 
     def run(self) -> list[Trial]:
-        """Where a model does not run, its next way of running is tried. The first refusal is the one reported."""
-        first: dict[Side, Refusal] = {}
-        while True:
-            try:
-                self.warnings = []
-                return self._given() if self.options.inputs else self._generated()
-            except Refusal as refusal:
-                first.setdefault(refusal.side, refusal)
-                if refusal.wrong or not refusal.side.fall_back():
-                    raise (refusal if refusal.wrong else first[refusal.side]) from None
+        return [trial for batch in self.batches() for trial in batch if not trial.extreme]
 
-    def _both(self, samples: Sequence[Values]) -> list[Trial]:
-        a, b = self.pair.a, self.pair.b
-        where = f" on {format_shapes({t: v.shape for t, v in samples[0].items()})}"
+    def batches(self) -> Iterator[list[Trial]]:
+        """A model with state starts afresh in each. Setting `links` between batches changes how B is fed."""
+        if self.pair.options.inputs:
+            yield from self._given(self.pair.options.inputs)
+            return
+        search = Search(self.pair, self.links)
+        trials = _falling_back(search.run)
+        self.notes, self.warnings = search.notes, search.warnings
+        yield trials
+
+    def _given(self, path: Path) -> Iterator[list[Trial]]:
+        samples = given_samples(self.pair, self.links, path)
+        self._filler = _Filler(self.pair, self.links)
+        pending: list[Trial] = []
+        capacity = 0
+        for number, sample in enumerate(samples):
+            pending.append(self._trial(sample, number))
+            if not capacity:
+                _falling_back(partial(run_both, self.pair, self.links, pending))
+                held = sum(np.asarray(x).nbytes for each in pending for x in (*each.sample.values(), *each.a.values()))
+                capacity = min(max(_BATCH_BYTES // (held + 1), 1), _BATCH_SAMPLES)
+            if len(pending) == capacity or number == len(samples) - 1:
+                self.notes, self.warnings = samples.notes + self._filler.notes(), samples.warnings
+                yield run_both(self.pair, self.links, pending) if number else pending
+                pending = []
+
+    def _trial(self, sample: Sample, number: int) -> Trial:
+        values = self._filler.filled(sample.inputs, number)
+        return Trial(values, label=sample.label, expected=stored_outputs(self.pair, sample))
+
+
+class _Filler:
+    """Generates the inputs that an image or a recording does not feed, such as a recurrent state."""
+
+    def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
+        self.pair, self.links = pair, links
+        self.generator: Generator | None = None
+
+    def filled(self, given: Values, number: int) -> Values:
+        missing = [link for link in self.links if link.a not in given]
+        if not missing:
+            return given
+        self.generator = self.generator or Generator(self.pair, missing, self.pair.options.seed, wide=False)
+        shapes = next(sizes.sizings()).shapes(sizes.declared_shapes(missing, {}))
+        values = given | self.generator.trial(shapes, number, recipes.UNIT).sample
+        return {link.a: values[link.a] for link in self.links}
+
+    def notes(self) -> list[str]:
+        if self.generator is None:
+            return []
+        names = listed(each.link.a.name for each in self.generator.inputs)
+        return [f"the files hold nothing for {names}, so generated values were fed there"]
+
+
+def _falling_back(run: Callable[[], list[Trial]]) -> list[Trial]:
+    """Where a model does not run, its next way of running is tried. The first refusal is the one reported."""
+    first: dict[ComparedModel, Refusal] = {}
+    while True:
         try:
-            ours = a.run(samples)
-        except RunError as error:
-            raise Refusal(a, error, where) from error
-        try:
-            theirs = b.run([self.pair.feeds(self.links, sample) for sample in samples])
-        except RunError as error:
-            raise Refusal(b, error, where, wrong=self.pair.strict) from error
-        return [Trial(*each) for each in zip(samples, ours, theirs)]
-
-    def _given(self) -> list[Trial]:
-        assert self.options.inputs is not None
-        return self._both(given_samples(self.pair, self.links, self.options.inputs))
-
-    def _some(self, samples: Sequence[Values]) -> list[Trial]:
-        """The samples that run. Made-up integers may be invalid, so not all of them have to."""
-        if self.stateful or not self.generator.domains:
-            return self._both(samples)
-        found, refusals = [], []
-        for sample in samples:
-            try:
-                found += self._both([sample])
-            except Refusal as refusal:
-                if refusal.wrong or isinstance(refusal.cause, LoadError):
-                    raise
-                refusals.append(refusal)
-        if not found:
-            raise refusals[0]
-        if refusals:
-            self.warnings.append(f"{len(refusals)} of {len(samples)} generated samples were left out: {refusals[0]}")
-        return found
-
-    def _first_that_runs(
-        self, attempts: Iterable[tuple[Sizing, Shapes, tuple[int, int] | None]], numbers: range
-    ) -> tuple[list[Trial], Sizing, tuple[int, int] | None]:
-        refusals = []
-        for sizing, shapes, integers in attempts:
-            try:
-                return self._some([self.generator.sample(shapes, n, integers) for n in numbers]), sizing, integers
-            except Refusal as refusal:
-                if refusal.wrong or isinstance(refusal.cause, LoadError):
-                    raise
-                refusals.append(refusal)
-        if not refusals:
-            raise Refusal(self.pair.a, LoadError("its inputs are too large to generate; pass --inputs"))
-        raise next((refusal for refusal in refusals if refusal.side is self.pair.b), refusals[0])
-
-    def _sized(self, sizings: Iterable[Sizing], seen: list[Shapes]) -> Iterator[tuple[Sizing, Shapes]]:
-        for sizing in sizings:
-            shapes = sizing.shapes(self.declared)
-            if shapes not in seen and not generated.too_large(shapes, self.declared):
-                seen = [*seen, shapes]
-                yield sizing, shapes
-
-    def _generated(self) -> list[Trial]:
-        self.generator = Generator(self.pair, self.links, self.options.seed)
-        self.declared = generated.declared_shapes(self.links)
-        count = max(self.options.samples or 3, STEPS_WITH_STATE if self.stateful else 0)
-        ranges = generated.INTEGER_RANGES if self.generator.domains else [None]
-        attempts = ((*sized, integers) for integers in ranges for sized in self._sized(generated.sizings(), []))
-        trials, sizing, integers = self._first_that_runs(attempts, range(count))
-        shapes = sizing.shapes(self.declared)
-        if self.stateful:
-            return trials
-        if any(x.dtype.kind == "f" and not np.isfinite(x).all() for trial in trials for x in trial.a.values()):
-            trials += self._both([self.generator.sample(shapes, count, integers, positive=True)])
-        if any(isinstance(n, SymbolicDim) for shape in self.declared.values() for n in shape):
-            trials += self._second_size(sizing, shapes, integers, range(count + 1, count + 1 + max(count // 3, 1)))
-        return trials
-
-    def _second_size(
-        self, first: Sizing, shapes: Shapes, integers: tuple[int, int] | None, numbers: range
-    ) -> list[Trial]:
-        """One size cannot catch a dimension that a converter has baked in."""
-        others = list(self._sized(first.others(), [shapes]))
-        try:
-            return self._first_that_runs(((*sized, integers) for sized in others), numbers)[0]
+            return run()
         except Refusal as refusal:
-            alone = refusal.side is self.pair.b or (not self.pair.strict and self._b_runs(others, integers))
-            if alone:
-                refusal.wrong = True
-                refusal.args = (f"{refusal}; the other model does",)
-                raise
-        self.warnings.append(
-            f"the dynamic dimensions were tried at one size only, as A runs at no other: {format_shapes(shapes)}"
-        )
-        return []
-
-    def _b_runs(self, others: Sequence[tuple[Sizing, Shapes]], integers: tuple[int, int] | None) -> bool:
-        for _, shapes in others:
-            try:
-                return bool(self.pair.b.run([self.pair.feeds(self.links, self.generator.sample(shapes, 0, integers))]))
-            except RunError:
-                continue
-        return False
+            first.setdefault(refusal.model, refusal)
+            if refusal.wrong or not refusal.model.runner.fall_back():
+                raise (refusal if refusal.wrong else first[refusal.model]) from None

@@ -1,0 +1,69 @@
+"""The sequence lengths at which a model's behaviour changes: the ends of its position tables, and its clamps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from padconv.formats import op_roles
+from padconv.schemas.graph import Graph, Node, Tensor, name_set
+from padconv.verification.inputs import operands
+
+_COUNTERS = name_set("Range RANGE CumSum CUMSUM")
+_SLICES = name_set("Slice SLICE STRIDED_SLICE")
+_CLAMPS = operands.MINIMA | operands.REMAINDERS | operands.ORDERINGS | {"Clip"}
+_WRAPS_AT = {"int8": 2**7, "uint8": 2**8}
+_PAST_A_CLAMP = 3
+
+
+@dataclass
+class Lengths:
+    tables: set[int]  # the rows of each table in which positions are looked up
+    clamps: set[int]  # lengths just past each constant that positions are compared with
+
+
+def telling_lengths(graph: Graph) -> Lengths:
+    found = Lengths(set(), set())
+    counted: set[Tensor] = set()  # positions and sizes
+    for node in graph.nodes:
+        places = [place for place, tensor in enumerate(node.inputs) if tensor in counted]
+        if node.op in operands.POSITION_TABLES:
+            found.tables.update(_fixed_sizes(node.input(operands.POSITION_TABLES[node.op]))[:1])
+        for place in places:
+            found.tables.update(_table_rows(node, place))
+        if places:
+            found.clamps.update(limit + _PAST_A_CLAMP for limit in _limits(node))
+        looks_up = any(operands.is_index(node, place) or operands.is_size(node, place) for place in places)
+        copies = 0 in places and node.op in op_roles.COPIES
+        computes = bool(places) and not looks_up and _keeps_counts(node)
+        if copies or computes or node.op in op_roles.SHAPE_READERS | _COUNTERS:
+            counted.update(node.outputs)
+    return found
+
+
+def _keeps_counts(node: Node) -> bool:
+    arithmetic = node.op.upper() in ("ADD", "SUB", "MUL", "ABS", "NEG")
+    return arithmetic or node.op in op_roles.COPIES | _CLAMPS | operands.MAXIMA | operands.SELECTS
+
+
+def _fixed_sizes(tensor: Tensor) -> list[int]:
+    table = operands.stored_table(tensor)
+    return [] if table.data is None else list(table.data.shape)
+
+
+def _table_rows(node: Node, place: int) -> list[int]:
+    if operands.is_index(node, place) and operands.table_of(node, place).data is not None:
+        return [operands.rows_of(node, place)]
+    if node.op not in _SLICES or not place or not (sizes := _fixed_sizes(node.input(0))):
+        return []
+    axes = operands.constant_of(node.input(3)) if node.op == "Slice" else None
+    return sizes if axes is None else [sizes[axis % len(sizes)] for axis in axes.reshape(-1).tolist()]
+
+
+def _limits(node: Node) -> Iterator[int]:
+    if node.op in operands.CASTS and (limit := _WRAPS_AT.get(operands.cast_type(node))):
+        yield limit
+    if node.op in _CLAMPS:
+        for constant in map(operands.constant_of, node.inputs):
+            if constant is not None and constant.size == 1 and abs(constant.item()) < 2**31:
+                yield int(abs(constant.item()))

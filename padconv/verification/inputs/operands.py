@@ -1,0 +1,84 @@
+"""What an operator does with each of its inputs, as far as that limits the values worth feeding it."""
+
+from __future__ import annotations
+
+from padconv.formats import op_roles
+from padconv.schemas.graph import ABSENT, Array, Node, Tensor, name_set
+
+_EMBED_AND_NORMALISE = "com.microsoft.EmbedLayerNormalization"
+# For each operator, the position of an index and that of the table which it reads or writes.
+_TABLE_OF_INDEX = {op: {position: op_roles.DATA_AT.get(op, 0)} for op, position in op_roles.INDICES_AT.items()}
+_TABLE_OF_INDEX |= {
+    "RotaryEmbedding": {3: 1},
+    "com.microsoft.RotaryEmbedding": {1: 2},
+    "com.microsoft.GroupQueryAttention": {9: 7},
+    _EMBED_AND_NORMALISE: {0: 2, 1: 4, 8: 3},
+    "com.microsoft.QEmbedLayerNormalization": {0: 2, 1: 4},
+}
+# Operators that count positions by themselves, and the position of the table in which they look them up.
+POSITION_TABLES = {_EMBED_AND_NORMALISE: 3, "com.microsoft.GroupQueryAttention": 7}
+EQUALITIES = name_set("Equal EQUAL NOT_EQUAL")
+ORDERINGS = name_set("Greater GreaterOrEqual Less LessOrEqual GREATER GREATER_EQUAL LESS LESS_EQUAL")
+MINIMA, MAXIMA = name_set("Min MINIMUM"), name_set("Max MAXIMUM")
+REMAINDERS = name_set("Mod FLOOR_MOD")
+CASTS = name_set("Cast CAST")
+SELECTS = name_set("Where SELECT SELECT_V2")
+_SMALL_TABLE = 2  # rows that a table is taken to have, where its size is unknown
+
+
+def is_index(node: Node, position: int) -> bool:
+    return position in _TABLE_OF_INDEX.get(node.op, ())
+
+
+def is_size(node: Node, position: int) -> bool:
+    return position >= op_roles.COUNTS_FROM.get(node.op, len(node.inputs))
+
+
+def is_axis(node: Node, position: int) -> bool:
+    return position == op_roles.AXES_AT.get(node.op, 1 if node.op.startswith(("Reduce", "REDUCE")) else None)
+
+
+def is_pad_amount(node: Node, position: int) -> bool:
+    return node.op in op_roles.PADS and position == 1
+
+
+def stored_table(tensor: Tensor) -> Tensor:
+    """The tensor that has a table's shape, behind any conversion of its type."""
+    converters = op_roles.DEQUANTIZERS | CASTS | {"Identity"}
+    while tensor.producer is not None and tensor.op in converters:
+        source = tensor.producer.inputs[0]
+        if tensor.ranked and source.data is None:
+            break
+        tensor = source
+    return tensor
+
+
+def table_of(node: Node, position: int) -> Tensor:
+    return stored_table(node.input(_TABLE_OF_INDEX[node.op][position]))
+
+
+def rows_of(node: Node, position: int) -> int:
+    """How many values the index at this position can take."""
+    sizes = [n if isinstance(n, int) else _SMALL_TABLE for n in table_of(node, position).shape] or [_SMALL_TABLE]
+    if "ND" not in node.op:
+        return sizes[int(node.attrs.get("axis", node.attrs.get("gather_axis", 0))) % len(sizes)]
+    depth = node.inputs[1].shape[-1] if node.inputs[1].rank else None
+    return min(sizes[: depth + node.attrs.get("batch_dims", 0)] if isinstance(depth, int) and depth else sizes)
+
+
+def constant_of(tensor: Tensor) -> Array | None:
+    """The values of a constant, which may be stored in another type or shape."""
+    while tensor.data is None and tensor.producer is not None and tensor.op in op_roles.PLUMBING:
+        if tensor.op in ("QuantizeLinear", "DequantizeLinear"):
+            return None
+        tensor = tensor.producer.input(0)
+    return None if tensor is ABSENT or tensor.data is None or tensor.dtype.kind not in "biuf" else tensor.value
+
+
+def cast_type(node: Node) -> str:
+    """The name of the type that a cast gives."""
+    if node.op == "CAST":
+        return node.output.stored.name
+    from padconv.formats.onnx.types import dtype_of
+
+    return dtype_of(node.attrs.get("to", 1)).name

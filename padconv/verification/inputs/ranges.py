@@ -1,0 +1,144 @@
+"""What a graph tells of its inputs' ranges: which one it expects, and where large values would mean nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from padconv.formats import op_roles
+from padconv.schemas.graph import Graph, Node, Tensor, name_set
+from padconv.schemas.quantization import Quantization
+from padconv.verification.inputs import operands
+
+Range = tuple[float, float]
+# The size of their results does not follow that of their inputs.
+_BOUNDED = (
+    operands.EQUALITIES
+    | operands.ORDERINGS
+    | op_roles.SHAPE_READERS
+    | op_roles.SELECTORS
+    | name_set("Sigmoid Tanh Softmax ArgMax ArgMin Sign TopK LOGISTIC TANH SOFTMAX ARG_MAX ARG_MIN SIGN TOPK_V2")
+)
+# At large arguments these amplify the last bit without limit, and each runtime reduces the argument in its own way.
+_PERIODIC = name_set("Sin Cos Tan SIN COS")
+_WITHOUT_SIZES = name_set("Loop WHILE LSTM GRU RNN NonMaxSuppression")  # among whose sizes are ordinary values
+_NARROW_INTEGERS = name_set("int8 uint8 int16 uint16 uint32 uint64")
+
+
+def expected_range(
+    tensor: Tensor, users: Mapping[Tensor, Sequence[Node]], quants: Mapping[Tensor, Quantization]
+) -> Range | None:
+    """What the model's own first steps bring to -1..1, as x / 127.5 - 1 does 0..255; or to a quantiser's range."""
+    gain, offset, low, high = 1.0, 0.0, -1.0, 1.0
+    while len(readers := _readers(tensor, users)) == 1:
+        node = readers[0]
+        if node.op in op_roles.QUANTIZERS and node.output in quants:
+            low, high = quants[node.output].range
+            break
+        if step := _affine(node, tensor):
+            gain, offset = gain * step[0], offset * step[0] + step[1]
+        elif node.op not in op_roles.COPIES or op_roles.data_input(node) is not tensor:
+            break
+        tensor = node.output
+    if not gain or (gain, offset, low, high) == (1, 0, -1, 1):
+        return None
+    first, second = (low - offset) / gain, (high - offset) / gain
+    return (min(first, second), max(first, second)) if math.isfinite(first * second) else None
+
+
+def first_quantization(
+    tensor: Tensor, users: Mapping[Tensor, Sequence[Node]], quants: Mapping[Tensor, Quantization]
+) -> Quantization | None:
+    """The parameters with which a model quantises a float input, before it does anything else with it."""
+    while len(readers := _readers(tensor, users)) == 1 and readers[0].op in op_roles.COPIES:
+        tensor = readers[0].output
+        if readers[0].op in op_roles.QUANTIZERS:
+            return quants.get(tensor)
+    return None
+
+
+def _readers(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> list[Node]:
+    return [node for node in users.get(tensor, ()) if node.op not in op_roles.SHAPE_READERS]
+
+
+def _affine(node: Node, tensor: Tensor) -> tuple[float, float] | None:
+    """The gain and offset of an operator with a constant. One for each channel counts by its mean."""
+    if node.op.upper() not in ("ADD", "SUB", "MUL", "DIV") or len(node.inputs) != 2:
+        return None
+    first = node.inputs[0] is tensor
+    constant = operands.constant_of(node.inputs[1] if first else node.inputs[0])
+    if constant is None or not constant.size:
+        return None
+    mean, size = float(np.mean(constant, dtype=np.float64)), float(np.mean(np.abs(constant), dtype=np.float64))
+    match node.op.upper():
+        case "ADD":
+            return 1, mean
+        case "SUB":
+            return (1, -mean) if first else (-1, mean)
+        case "MUL":
+            return math.copysign(size, mean), 0
+    return (math.copysign(1 / size, mean), 0) if first and size else None
+
+
+def deciding_sizes(graph: Graph) -> set[Tensor]:
+    """The tensors whose large values would make a result large, or a loop long."""
+    return _flowing_into(graph, _size_operands)
+
+
+def undefined_when_large(graph: Graph, floats: bool) -> set[Tensor]:
+    """The tensors whose large values would leave a table, or reach an operator that runtimes then disagree on."""
+
+    def operands_of(node: Node) -> Iterator[Tensor]:
+        yield from (tensor for place, tensor in enumerate(node.inputs) if operands.is_index(node, place))
+        if node.op in _PERIODIC or (floats and node.op in operands.REMAINDERS):
+            yield node.input(0)
+        if floats and node.op in operands.CASTS and operands.cast_type(node) in _NARROW_INTEGERS:
+            yield node.input(0)
+
+    return _flowing_into(graph, operands_of)
+
+
+def _size_operands(node: Node) -> Iterator[Tensor]:
+    if node.op not in _WITHOUT_SIZES:
+        for place, tensor in enumerate(node.inputs):
+            if operands.is_size(node, place) or operands.is_axis(node, place) or operands.is_pad_amount(node, place):
+                yield tensor
+    elif node.op in ("Loop", "WHILE"):
+        test: Graph = node.attrs["body" if node.op == "Loop" else "cond_graph"]
+        yield from (tensor for each in test.needed(test.outputs[:1]) for tensor in each.inputs)
+        if node.op == "Loop":
+            yield node.input(0)
+
+
+def _flowing_into(graph: Graph, operands_of: Callable[[Node], Iterable[Tensor]]) -> set[Tensor]:
+    """Those operands of any node, and every tensor whose magnitude reaches one."""
+    sources: dict[Tensor, list[Tensor]] = {}
+    for node in graph.walk():
+        for result, source in _flows(node):
+            sources.setdefault(result, []).append(source)
+    pending = [tensor for node in graph.walk() for tensor in operands_of(node)]
+    found = set(pending)
+    for tensor in pending:
+        new = [source for source in sources.get(tensor, ()) if source not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def _flows(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pairs of a tensor and one whose magnitude it follows."""
+    for inner in node.subgraphs():
+        # The values that a node passes in and takes out are the last ones on both sides.
+        yield from zip(reversed(inner.inputs), reversed(node.inputs))
+        yield from zip(reversed(node.outputs), reversed(inner.outputs))
+    if node.op == "Loop":
+        yield from zip(node.attrs["body"].inputs[1:], node.attrs["body"].outputs)
+    elif node.op == "WHILE":
+        for inner in node.subgraphs():
+            yield from zip(inner.inputs, node.attrs["body_graph"].outputs)
+    elif not node.subgraphs() and node.op not in _BOUNDED:
+        for place, source in enumerate(node.inputs):
+            if source.data is None and not operands.is_index(node, place):
+                yield from ((result, source) for result in node.outputs)

@@ -1,0 +1,71 @@
+"""Run both models on samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from padconv.runtimes.session import LoadError, RunError, Values
+from padconv.verification.inputs.sizes import format_shapes
+from padconv.verification.matching.links import Link, Pair
+from padconv.verification.models import ComparedModel
+
+
+@dataclass
+class Trial:
+    """One sample, and what each model made of it."""
+
+    sample: Values
+    a: Values = field(default_factory=dict)
+    b: Values = field(default_factory=dict)
+    label: str = ""  # what the sample was: a file, or a range of values
+    extreme: bool = False  # the model may never have been meant for such values
+    expected: Values = field(default_factory=dict)  # outputs that were stored with it, by A's tensors
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {tensor.name: list(value.shape) for tensor, value in self.sample.items()}
+
+
+class Refusal(Exception):
+    """A model does not run. With `wrong`, that alone shows that the two differ."""
+
+    def __init__(self, model: ComparedModel, cause: RunError, where: str = "", wrong: bool = False) -> None:
+        verb = "does not load" if isinstance(cause, LoadError) else f"does not run{where}"
+        super().__init__(f"{model} {verb}: {cause}")
+        self.model, self.cause, self.wrong = model, cause, wrong
+
+    @property
+    def is_final(self) -> bool:
+        """Whether other inputs would change nothing."""
+        return self.wrong or isinstance(self.cause, LoadError)
+
+    def alone(self) -> Refusal:
+        """The same, where the other model has run on these inputs and was right to."""
+        self.wrong, self.args = True, (f"{self}; the other model does",)
+        return self
+
+
+def run_both(pair: Pair, links: Sequence[Link], trials: Sequence[Trial]) -> list[Trial]:
+    """Fills in the results. A model with state takes the trials as consecutive steps."""
+    samples = [trial.sample for trial in trials]
+    where = f" on {format_shapes({tensor: value.shape for tensor, value in samples[0].items()})}"
+    try:
+        a_results = pair.a.runner.run(samples)
+    except RunError as error:
+        raise Refusal(pair.a, error, where) from error
+    try:
+        b_results = pair.b.runner.run([pair.feeds(links, sample) for sample in samples])
+    except RunError as error:
+        raise Refusal(pair.b, error, where, wrong=pair.origin is not None) from error
+    for trial, a, b in zip(trials, a_results, b_results):
+        trial.a, trial.b = a, b
+    return list(trials)
+
+
+def runs_on_b(pair: Pair, links: Sequence[Link], trial: Trial) -> bool:
+    try:
+        pair.b.runner.run([pair.feeds(links, trial.sample)])
+    except RunError:
+        return False
+    return True

@@ -1,0 +1,235 @@
+"""Find generated samples that both models take: at a first size, at a second, and as long as their tables allow."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from padconv.reports.text import counted
+from padconv.runtimes.session import LoadError
+from padconv.schemas.graph import Tensor
+from padconv.verification.inputs import decoder, generated, recipes, sizes
+from padconv.verification.inputs.generated import Generator, IntegerRange
+from padconv.verification.inputs.implied import implied_sizes
+from padconv.verification.inputs.lengths import telling_lengths
+from padconv.verification.inputs.recipes import Recipe
+from padconv.verification.inputs.running import Refusal, Trial, run_both, runs_on_b
+from padconv.verification.inputs.sizes import Declared, Shapes, Sizing
+from padconv.verification.matching.links import Link, Pair
+
+STEPS_WITH_STATE = 24
+_LONGEST = 2**16
+_LONGEST_WITH_ATTENTION = 1024  # whose time and memory grow with the square of the length
+_MOST_LONG_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    sizing: Sizing
+    shapes: Shapes
+    integers: IntegerRange = None
+
+
+class Search:
+    def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
+        self.pair, self.links, self.options = pair, links, pair.options
+        # A stated tolerance is for the ordinary range, and large values overflow float16 in any model.
+        wide = not (pair.explicit or pair.a.computes_in_half or pair.b.computes_in_half or pair.options.min_sqnr)
+        self.generator = Generator(pair, links, pair.options.seed, wide)
+        self.declared = self._declared(infer=False)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.numbers = itertools.count(2**20)  # for the samples after the first size
+
+    def run(self) -> list[Trial]:
+        self.notes, self.warnings = [], []
+        if trials := self._decoded():
+            return trials
+        plan = self._plan()
+        dynamic = sizes.is_dynamic(self.declared) and not self.pair.stateful
+        # The sample at the second size stands in for one at the first.
+        saves_one = dynamic and self.options.samples is None and self.generator.combinations == 1
+        trials, attempt = self._first_size([each for each in plan if not saves_one or each is not recipes.UNIT])
+        if self.pair.stateful:
+            return trials
+        ordinary = (value for trial in trials if not trial.extreme for value in trial.a.values())
+        if any(value.dtype.kind == "f" and not np.isfinite(value).all() for value in ordinary):
+            trials += self._run(attempt, [(next(self.numbers), recipes.POSITIVE)])
+        if dynamic and sizes.is_dynamic(self.declared):
+            trials += self._second_size(attempt) + self._longest(attempt)
+        return trials
+
+    def _plan(self) -> list[Recipe]:
+        """A state keeps whatever a wide sample does to it, so those come last."""
+        usual = self.generator.recipes()
+        if self.pair.stateful:
+            ordinary = itertools.cycle([recipe for recipe in usual if not recipe.wide])
+            count = max(self.options.samples or 0, STEPS_WITH_STATE)
+            wide = [recipe for recipe in usual if recipe is recipes.PIXELS]
+            return [*itertools.islice(ordinary, count - len(wide)), *wide]
+        count = self.options.samples or max(len(usual), min(self.generator.combinations, generated.MOST_COMBINATIONS))
+        return list(itertools.islice(itertools.cycle(usual), count))
+
+    def _declared(self, infer: bool) -> Declared:
+        """Inferring an ONNX file's inner shapes costs as much as loading it."""
+        implied: dict[tuple[Tensor, int], int] = {}
+        for model in (model for model in (self.pair.a, self.pair.b) if not model.lite):
+            inferred = {}
+            if infer:
+                from onnx.shape_inference import InferenceError
+
+                from padconv.formats.onnx.shapes import inferred_shapes
+
+                with contextlib.suppress(InferenceError):
+                    inferred = inferred_shapes(model.source.path)
+            implied |= implied_sizes(model.graph, inferred)
+        return sizes.declared_shapes(self.links, implied)
+
+    def _first_size(self, plan: Sequence[Recipe]) -> tuple[list[Trial], _Attempt]:
+        return self._first_that_runs(self._first_attempts(), list(enumerate(plan)))
+
+    def _first_attempts(self) -> Iterator[_Attempt]:
+        yield from itertools.islice(self._attempts(sizes.sizings()), 1)
+        if sizes.is_dynamic(self.declared):
+            self.declared = self._declared(infer=True)
+        for integers in generated.INTEGER_RANGES if self.generator.has_integers else [None]:
+            yield from self._attempts(sizes.sizings(), integers)
+
+    def _attempts(
+        self, sizings: Iterator[Sizing], integers: IntegerRange = None, seen: Sequence[Shapes] = ()
+    ) -> Iterator[_Attempt]:
+        for sizing in sizings:
+            shapes = sizing.shapes(self.declared)
+            if shapes not in seen and not sizes.too_large(shapes, self.declared):
+                seen = [*seen, shapes]
+                yield _Attempt(sizing, shapes, integers)
+
+    def _first_that_runs(
+        self, attempts: Iterator[_Attempt], plan: Sequence[tuple[int, Recipe]]
+    ) -> tuple[list[Trial], _Attempt]:
+        refusals = []
+        for attempt in attempts:
+            try:
+                return self._run(attempt, plan), attempt
+            except Refusal as refusal:
+                if refusal.is_final:
+                    raise
+                refusals.append(refusal)
+        if not refusals:
+            raise Refusal(self.pair.a, LoadError("its inputs are too large to generate; pass --inputs"))
+        raise next((refusal for refusal in refusals if refusal.model is self.pair.b), refusals[0])
+
+    def _run(self, attempt: _Attempt, plan: Sequence[tuple[int, Recipe]]) -> list[Trial]:
+        """The samples that run. Generated integers and flags may be invalid, so not all of them have to."""
+        trials = (self.generator.trial(attempt.shapes, number, recipe, attempt.integers) for number, recipe in plan)
+        if self.pair.stateful:
+            return run_both(self.pair, self.links, list(trials))
+        found: list[Trial] = []
+        refusals = []
+        for trial in trials:
+            try:
+                found += run_both(self.pair, self.links, [trial])
+            except Refusal as refusal:
+                may_be_invalid = trial.extreme or self.generator.has_integers or self.generator.choices
+                if refusal.is_final or not may_be_invalid:
+                    raise
+                if not trial.extreme:
+                    refusals.append(refusal)
+        if refusals and all(trial.extreme for trial in found):
+            raise refusals[0]
+        if refusals:
+            self.warnings.append(f"{len(refusals)} of {len(plan)} generated samples were left out: {refusals[0]}")
+        return found
+
+    def _second_size(self, first: _Attempt) -> list[Trial]:
+        """One size cannot catch a dimension that a converter has baked in."""
+        others = list(self._attempts(first.sizing.others(), first.integers, [first.shapes]))
+        ordinary = itertools.cycle([recipes.UNIT, recipes.SIGNED])
+        plan = [(next(self.numbers), next(ordinary)) for _ in range(max((self.options.samples or 0) // 3, 1))]
+        try:
+            return self._first_that_runs(iter(others), plan)[0]
+        except Refusal as refusal:
+            if refusal.model is self.pair.b or any(map(self._b_runs_alone, others)):
+                raise refusal.alone() from None
+        self.warnings.append(
+            f"the dynamic dimensions were tried at one size only, as {self.pair.a} runs at no other: "
+            f"{sizes.format_shapes(first.shapes)}"
+        )
+        return self._run(first, plan) if self.options.samples is None else []
+
+    def _b_runs_alone(self, attempt: _Attempt) -> bool:
+        """A conversion may take more than its source does."""
+        trial = self.generator.trial(attempt.shapes, 0, recipes.SIGNED, attempt.integers)
+        return self.pair.origin is None and runs_on_b(self.pair, self.links, trial)
+
+    def _long_lengths(self, tried: int, most: int) -> tuple[list[int], set[int]]:
+        """The lengths at which either model changes its behaviour, the longest first, and the rows of B's tables."""
+        a, b = (telling_lengths(model.graph) for model in (self.pair.a, self.pair.b))
+        # Some models count their positions from 2, after those of padding.
+        tables = {rows - skipped for rows in a.tables | b.tables for skipped in (0, 2)}
+        lengths = {min(length, most) for length in tables | {length for length in a.clamps | b.clamps if length < most}}
+        return sorted((length for length in lengths if length > tried), reverse=True)[:_MOST_LONG_ATTEMPTS], b.tables
+
+    def _longest(self, first: _Attempt) -> list[Trial]:
+        """Only sequences: the sides of an image are not looked up in tables."""
+        if any(len(shape) > 3 for shape in first.shapes.values()):
+            return []
+        attends = any("SOFTMAX" in node.op.upper() or "Attention" in node.op for node in self.pair.a.graph.walk())
+        lengths, b_tables = self._long_lengths(first.sizing.length, _LONGEST_WITH_ATTENTION if attends else _LONGEST)
+        sizings = (replace(first.sizing, length=length) for length in lengths)
+        for attempt in self._attempts(sizings, first.integers, [first.shapes]):
+            trial = self.generator.trial(attempt.shapes, next(self.numbers), recipes.UNIT, first.integers)
+            try:
+                return run_both(self.pair, self.links, [trial])
+            except Refusal as refusal:
+                fits_b = bool(b_tables) and attempt.sizing.length <= min(b_tables)
+                if refusal.model is self.pair.b or (fits_b and self._b_runs_alone(attempt)):
+                    raise refusal.alone() from None
+        return []
+
+    def _decoded(self) -> list[Trial]:
+        """The steps of a decoder; or none, if the model is no decoder or does not run as one."""
+        if self.pair.stateful or not decoder.Decoder.of(self.pair.a.graph, self.declared, []):
+            return []
+        for infer in (False, True):
+            found = decoder.Decoder.of(self.pair.a.graph, self._declared(infer), [self.pair.b.graph])
+            if found and (trials := self._conversation(found, decoder.FIRST_CONVERSATION)):
+                trials += self._conversation(found, decoder.PADDED_CONVERSATION) + self._long_cache(found)
+                self.notes.append(f"the key-value cache was carried over {counted(len(trials), 'step')}")
+                return trials
+        return []
+
+    def _conversation(self, found: decoder.Decoder, steps: Sequence[decoder.Step]) -> list[Trial]:
+        """The steps that A runs. Both models read A's cache, so that no error travels from step to step."""
+        trials: list[Trial] = []
+        past = steps[0].past
+        for planned in steps:
+            step = found.fitted(planned, past)
+            shapes = next(sizes.sizings()).shapes(found.sized(step))
+            trial = self.generator.trial(shapes, next(self.numbers), recipes.SIGNED)
+            trial.sample = found.continued(trial.sample, step, trials[-1].a if trials else None)
+            trial.label = str(step)
+            try:
+                trials += run_both(self.pair, self.links, [trial])
+            except Refusal as refusal:
+                if refusal.is_final:
+                    raise
+                if refusal.model is self.pair.b:
+                    raise refusal.alone() from None
+                break
+            past += step.tokens
+        return trials
+
+    def _long_cache(self, found: decoder.Decoder) -> list[Trial]:
+        """One token at the last position of the tables, or at the last for which the cache is not too large."""
+        for length in self._long_lengths(decoder.FIRST_CONVERSATION[-1].past, _LONGEST)[0]:
+            step = found.fitted(decoder.Step(1, 1, 0), length - 1)
+            while step.past and sizes.too_large(next(sizes.sizings()).shapes(found.sized(step)), self.declared):
+                step = replace(step, past=step.past // 2)
+            if trials := self._conversation(found, [step]):
+                return trials
+        return []

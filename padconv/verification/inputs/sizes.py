@@ -1,0 +1,127 @@
+"""Sizes for dynamic dimensions: guesses that follow their names, and fit each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from padconv.schemas.dim_names import evaluate_dim, variables_of
+from padconv.schemas.graph import Dim, SymbolicDim, Tensor
+from padconv.verification.matching.links import Link
+
+Shapes = dict[Tensor, tuple[int, ...]]
+Declared = Mapping[Tensor, Sequence[Dim]]
+_MOST_ELEMENTS, _MOST_GUESSED = 2**28, 2**23
+_LENGTHS = (64, 256, 512, 2048, 16000, 8, 3, 1)
+_WIDE_BATCH = 6  # for a first axis that is no batch
+_THIRD_LENGTH = 3  # such as an image's channels
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """One guess at what dynamic dimensions are: a batch, and lengths that are unequal unless they have to be square."""
+
+    batch: int
+    length: int
+    other: int
+    lengths_at: Literal["any axis", "the last axis", "every axis"]
+
+    def shapes(self, declared: Declared) -> Shapes:
+        named: dict[str, int] = {}
+        guesses = {tensor: self._guesses(shape) for tensor, shape in declared.items()}
+        dims = [
+            (dim.name, guess)
+            for tensor, shape in declared.items()
+            for dim, guess in zip(shape, guesses[tensor])
+            if isinstance(dim, SymbolicDim) and dim.name
+        ]
+        for name, guess in dims:
+            if variables_of(name) == [name]:
+                named.setdefault(name, guess)
+        for name, guess in dims:  # the variables that only formulas have
+            named = dict.fromkeys(variables_of(name), guess) | named
+        _sum_totals(named)
+        return {
+            tensor: tuple(_size(dim, guess, named) for dim, guess in zip(shape, guesses[tensor]))
+            for tensor, shape in declared.items()
+        }
+
+    def _guesses(self, shape: Sequence[Dim]) -> list[int]:
+        lengths = [self.length, self.other]
+        backwards = reversed(list(enumerate(shape)))
+        sizes = [n if isinstance(n, int) else self._guess(axis, len(shape), n.name, lengths) for axis, n in backwards]
+        return sizes[::-1]
+
+    def _guess(self, axis: int, rank: int, name: str, lengths: list[int]) -> int:
+        if self.lengths_at == "every axis":
+            return self.length if axis or rank == 1 else self.batch
+        if self.lengths_at == "the last axis":
+            return self.length if 0 < axis == rank - 1 else self.batch
+        if (axis == 0 and rank > 1) or "batch" in name.lower():
+            return self.batch
+        return lengths.pop(0) if lengths else _THIRD_LENGTH
+
+    def others(self) -> Iterator[Sizing]:
+        """A second size. Odd lengths come first: a stride pads them differently."""
+        for batch in (self.batch + 1, self.batch):
+            for more, other in ((5, 13), (32, 64), (self.length, self.other), (0, 0)):
+                yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
+
+
+def _sum_totals(named: dict[str, int]) -> None:
+    """`total_sequence_length` is `past_sequence_length` and `sequence_length` together."""
+    for name in named:
+        rest = name.removeprefix("total_")
+        if rest != name and rest in named and f"past_{rest}" in named:
+            named[name] = named[rest] + named[f"past_{rest}"]
+
+
+def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:
+    size = evaluate_dim(dim.name, named) if isinstance(dim, SymbolicDim) and dim.name else None
+    return guess if size is None or size < 0 else size
+
+
+def sizings() -> Iterator[Sizing]:
+    """The likeliest first. Those that leave an image one row high come last."""
+    yield from (Sizing(1, 64, other, "any axis") for other in (96, 48, 32))
+    yield Sizing(_WIDE_BATCH, 16, 24, "any axis")
+    for where in ("any axis", "every axis", "the last axis"):
+        yield from (Sizing(1, length, length + min(length // 2, 32), where) for length in _LENGTHS)
+
+
+def declared_shapes(links: Sequence[Link], implied: Mapping[tuple[Tensor, int], int]) -> dict[Tensor, Sequence[Dim]]:
+    """The shapes of A's inputs, with each size that either model fixes or implies, and each name that either has."""
+    found: dict[Tensor, list[Dim]] = {}
+    named: dict[str, int] = {}
+    for link in links:
+        shape = found[link.a] = list(link.a.shape if link.a.ranked or not link.b.ranked else link.b.shape)
+        for axis, dim in enumerate(shape):
+            opinions: list[Dim | None] = [dim, implied.get((link.a, axis))]
+            if link.b.rank == len(shape):
+                b_axis = link.perm.index(axis) if link.perm else axis
+                opinions += [link.b.shape[b_axis], implied.get((link.b, b_axis))]
+            sizes = [size for size in opinions if isinstance(size, int)]
+            names = [each for each in opinions if isinstance(each, SymbolicDim) and each.name]
+            shape[axis] = [*sizes, *names, dim][0]
+            if sizes and names and variables_of(names[0].name) == [names[0].name]:
+                named.setdefault(names[0].name, sizes[0])
+    return {
+        tensor: [named.get(dim.name, dim) if isinstance(dim, SymbolicDim) else dim for dim in shape]
+        for tensor, shape in found.items()
+    }
+
+
+def is_dynamic(declared: Declared) -> bool:
+    return any(isinstance(dim, SymbolicDim) for shape in declared.values() for dim in shape)
+
+
+def too_large(shapes: Shapes, declared: Declared) -> bool:
+    fixed = sum(math.prod(n for n in shape if isinstance(n, int)) for shape in declared.values())
+    return sum(math.prod(shape) for shape in shapes.values()) > min(max(_MOST_GUESSED, 4 * fixed), _MOST_ELEMENTS)
+
+
+def format_shapes(shapes: Mapping[Tensor, Sequence[int]]) -> str:
+    shown = [f"'{tensor.name}' {list(shape)}" for tensor, shape in shapes.items()]
+    return ", ".join(shown[:4]) + (f" and {len(shown) - 4} more" if len(shown) > 4 else "")

@@ -1,0 +1,36 @@
+"""Check both models against the outputs that were stored with a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from padconv.verification.compare.tolerances import output_tolerance
+from padconv.verification.inputs.running import Trial
+from padconv.verification.matching.links import Link, Pair
+from padconv.verification.metrics import Tolerance, gap
+
+# Shares of an output's largest value. Another framework computed it, and ONNX's own test runner allows the first.
+_STORED_RTOL, _STORED_RTOL_LOW_PRECISION = 1e-3, 0.1
+
+
+def check(pair: Pair, links: Sequence[Link], trials: Sequence[Trial]) -> list[str]:
+    """The first difference, if there is one."""
+    for trial in trials:
+        for link in (link for link in links if link.a in trial.expected):
+            stored = trial.expected[link.a]
+            a_value, b_value = pair.comparable(link, trial.a[link.a], trial.b[link.b])
+            want = pair.comparable(link, stored, trial.b[link.b])[0] if stored.shape == a_value.shape else stored
+            tolerance = _tolerance(pair, link, trial)
+            gaps = {model: gap(want, value, tolerance) for model, value in ((pair.a, a_value), (pair.b, b_value))}
+            if failed := [model for model, found in gaps.items() if not found.passed]:
+                who = "both models differ" if len(failed) > 1 else f"{failed[0]} differs"
+                how = gaps[failed[0]].describe(pair.step(link))
+                return [f"{who} from the output '{link.a.name}' that is stored in {trial.label}: {how}"]
+    return []
+
+
+def _tolerance(pair: Pair, link: Link, trial: Trial) -> Tolerance:
+    usual = output_tolerance(pair, link, trial.a[link.a].dtype)
+    if pair.explicit or usual == Tolerance():
+        return usual
+    return Tolerance(_STORED_RTOL_LOW_PRECISION if pair.low_precision else _STORED_RTOL, usual.atol)
