@@ -47,7 +47,7 @@ def max_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, storage_order: int = 0, **
     known_attributes(attrs, "ceil_mode")
     window = WindowPadding.from_onnx(attrs["kernel_shape"], attrs)
     y = in_two_dimensions(b, x, window, lambda x, w: b.op("MaxPool", x, window=w))
-    return [y, max_positions(b, x, y, window)] if b.wants(1) and not storage_order else [y]
+    return [y, max_positions(b, x, y, window, bool(storage_order))] if b.wants(1) else [y]
 
 
 @from_onnx("AveragePool")

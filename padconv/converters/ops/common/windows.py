@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder, Length
@@ -11,6 +12,8 @@ from padconv.schemas import limits
 from padconv.schemas.graph import Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding, at_least
+
+_FAST_DEPTHWISE = 25  # the most cells that XNNPACK has a depthwise kernel for
 
 
 def window_pairs(b: Builder, x: Tensor, window: WindowPadding, nhwc: bool) -> dict[int, tuple[Length, Length]]:
@@ -62,7 +65,12 @@ def padded_pool(
         fill = 0 if is_never_negative(x) else lowest(x)
         return b.op(op, b.pad_axes(x, pairs, fill), window=plain, nhwc=nhwc, out_quant=out_quant)
     share = share_of_cells(b, b.pad_axes(ones_around(b, x, nhwc), pairs), plain, nhwc)
-    return b.mul(b.op(op, b.pad_axes(x, pairs), window=plain, nhwc=nhwc), b.div(1, share))
+    padded, cells, channels = b.pad_axes(x, pairs), math.prod(window.kernel), x.shape[-1]
+    if nhwc and window.is_plain_2d and cells <= _FAST_DEPTHWISE and isinstance(channels, int):
+        # A GPU merges a PAD into the pool after it, and then leaves the zeros out. XNNPACK is faster this way too.
+        weights = b.full([channels, 1, *window.kernel], 1 / cells, x.dtype)
+        return b.mul(b.op("Conv", padded, weights, window=plain, group=channels, nhwc=nhwc), b.div(1, share))
+    return b.mul(b.op(op, padded, window=plain, nhwc=nhwc), b.div(1, share))
 
 
 def share_of_cells(b: Builder, mask: Tensor, window: WindowPadding, nhwc: bool) -> Tensor:
