@@ -82,7 +82,7 @@ def loop_from_onnx(
 @from_onnx("Scan")
 def scan_from_onnx(
     b: OnnxFrontend,
-    *inputs: Tensor,
+    *given: Tensor | None,
     body: Graph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -92,6 +92,9 @@ def scan_from_onnx(
 ) -> list[Tensor]:
     if b.opset < 9:
         raise UnsupportedError("its batched form from before opset 9 is not supported")
+    inputs = [x for x in given if x is not None]
+    if len(inputs) < len(given):
+        raise InvalidInputError("one of its inputs is missing")
     if not max(len(scan_input_axes), len(scan_input_directions), 1) <= num_scan_inputs <= len(inputs):
         raise InvalidInputError(f"its inputs and attributes do not describe {num_scan_inputs} scanned inputs")
     if max(len(scan_output_axes), len(scan_output_directions)) > len(body.outputs) - (len(inputs) - num_scan_inputs):
