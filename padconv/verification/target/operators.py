@@ -79,5 +79,5 @@ class OperatorComparison:
         at_end = subject.run_up_to(subject.engine, tensor, wrong.samples)
         if subject.worst_gap(tensor, traced, at_end, Tolerance(0, wrong.gap.allowed)).passed:
             return True
-        wanted = subject.run_up_to(subject.model.runner, tensor, wrong.samples)
+        wanted = subject.wanted_at(tensor, wrong.samples)
         return not subject.worst_gap(tensor, wanted, at_end, Tolerance(0, wrong.gap.error / 2)).passed

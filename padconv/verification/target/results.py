@@ -96,7 +96,7 @@ class ResultCheck:
         """How a model that ends at this tensor fails, if it runs and does."""
         subject = self.subject
         try:
-            wanted = subject.run_up_to(subject.model.runner, tensor, samples)
+            wanted = subject.wanted_at(tensor, samples)
             found = self._gap(tensor, wanted, subject.run_up_to(subject.engine, tensor, samples))
         except RunError:
             return None

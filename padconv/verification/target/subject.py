@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from padconv.runtimes.arithmetic import dequantize
 from padconv.runtimes.engines.runner import EngineRunner
 from padconv.runtimes.runner import Runner, forget_declared_shapes
 from padconv.runtimes.session import Values
@@ -61,6 +62,13 @@ class Subject:
         if not self.model.lite:
             forget_declared_shapes([tensor])
         return runner.run_graph(replace(self.model.graph, outputs=list(dict.fromkeys([tensor, *states]))), samples)
+
+    def wanted_at(self, tensor: Tensor, samples: Sequence[Values]) -> list[Values]:
+        """A tensor's values on the usual runtime. LiteRT does not show a weight that it dequantises."""
+        stored = tensor.producer.inputs[0] if tensor.producer and tensor.op == "DEQUANTIZE" else tensor
+        if stored.data is not None and stored.quant is not None:
+            return [{tensor: dequantize(stored.data, stored.quant)} for _ in samples]
+        return self.run_up_to(self.model.runner, tensor, samples)
 
     def first_bad(self, end: Tensor, is_bad: Callable[[Tensor], bool]) -> Tensor:
         """A tensor that is bad though those that it is computed from are not. `end` is known to be bad."""
