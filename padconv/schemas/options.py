@@ -19,7 +19,7 @@ TARGETS: dict[str, Literal["tflite", "onnx"]] = {
     "opencv": "onnx",
 }
 QDQ_TYPES = ("uint8", "int8", "u8s8")
-IO_TYPES = ("int8", "uint8", "float32")
+IO_TYPES = ("int8", "uint8", "int16", "float32")
 CALIBRATED_SCHEMES = ("int8", "int16")
 SCHEMES = (*CALIBRATED_SCHEMES, "dynamic", "int4")
 CONSUMERS = ("ultralytics",)
@@ -117,7 +117,7 @@ def conversion_options(keywords: Mapping[str, Any]) -> tuple[ConvertOptions, Ver
     """How to convert, and how to verify the result, unless `verify` is false."""
     options = ConvertOptions(**_fields_among(keywords, ConvertOptions))
     if keywords.get("min_sqnr") is not None and options.quantize is None:
-        raise InvalidInputError("--min-sqnr needs --quantize")
+        raise InvalidInputError("--min-sqnr needs --quantize; to compare two files, use 'verify'")
     if options.normalization != Normalization() and options.calibrate is None and keywords.get("inputs") is None:
         raise InvalidInputError("--mean and --std are for the images of --calibrate or --inputs; name some")
     if keywords.get("verify", True):

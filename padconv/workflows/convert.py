@@ -29,10 +29,15 @@ def convert_file(
         if options.for_:
             source, options = stack.enter_context(_for_ultralytics(source, output, options))
             check = check and replace(check, dims={})  # the new source has them pinned
-        conversion, origin = _write(source, output, draft, options, progress)
-        if child and check:
-            converted = Source(draft, other(source.format), str(output))
-            conversion.report = child.run(Job(source, converted, check, origin))
+        if options.quantize:
+            from padconv.workflows.quantize import quantize_file
+
+            conversion = quantize_file(source, output, draft, options, check, child, progress)
+        else:
+            conversion, origin = _write(source, output, draft, options, progress)
+            if child and check:
+                converted = Source(draft, other(source.format), str(output))
+                conversion.report = child.run(Job(source, converted, check, origin))
         if conversion.report is not None and conversion.report.verdict == "mismatch":
             raise MismatchError(f"{source.label}: {conversion.report.summary}; nothing was written", conversion.report)
     return conversion

@@ -14,6 +14,7 @@ from padconv.schemas.errors import InternalError, InvalidInputError, PadconvErro
 from padconv.schemas.model import other
 from padconv.schemas.options import TARGETS, VerifyOptions
 from padconv.schemas.report import Report, Verdict
+from padconv.verification.cost.job import CostJob
 from padconv.verification.job import Child, Job
 from padconv.workflows.draft import Progress
 from padconv.workflows.paths import is_named_as_model, model_files, renamed
@@ -33,7 +34,8 @@ def _compare(child: Child, a: Path, b: Path | None, options: VerifyOptions, memb
     with owning_bugs(), ExitStack() as stack:
         first = _open(stack, a, member)
         second = _open(stack, b or _beside(a, first, options), member)
-        return child.run(Job(first, second, options))
+        kind = Job if options.min_sqnr is None else CostJob
+        return child.run(kind(first, second, options))
 
 
 def _open(stack: ExitStack, path: Path, member: str | None) -> Source:
