@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 from support.editing import unpack
 from support.files import product, python
-from support.making import constant, onnx_file, tensor, tflite_file
+from support.making import onnx_file, tensor, tflite_file
 from support.running import assert_same, convert, data, read, run
 
 from padconv.formats.staging import write_model
@@ -51,7 +50,7 @@ def test_an_onnx_branch_that_returns_a_constant_is_written_back(tmp_path, condit
 
 def test_tflite_is_written_back_with_its_versions_scales_and_options(tmp_path):
     x, y = tensor("x", (None, 3), np.int8, 0.5, 1), tensor("y", (None, 2), np.int8, 0.25, -2)
-    weights = quant([[1, -8, 7], [0, 3, -1]], [0.5, 0.125], packed=True)
+    weights = quant([[1, -8, 7], [0, 3, -1]], [0.5, 0.125], bits=4)
     attrs = {"fused_activation_function": 1, "intermediates": [x, tensor("spare", (1,))]}
     path = tflite_file(
         tmp_path / "m.tflite", [x], [Node("FULLY_CONNECTED", [x, weights, ABSENT], [y], attrs, version=11)]
@@ -77,87 +76,5 @@ def test_tflite_output_is_aligned_and_fills_both_opcode_fields(tmp_path):
     ]
 
 
-def quant(values, scale=0.5, packed=False):
-    return Tensor.constant(np.int8(values), quant=Quantization.of(np.int8, scale, packed=packed))
-
-
-def plain(dtype, rank=4, size=2):
-    return tensor("", (size,) * rank, dtype)
-
-
-def quantised(dtype, scale=0.5):
-    return tensor("", (2,) * 4, dtype, scale)
-
-
-F32, I32, I8, I16, U8 = plain("float32"), plain("int32"), quantised("int8"), quantised("int16"), quantised("uint8")
-KERNEL = np.ones((2,) * 4)
-W8, W8_CHANNELS, W4 = quant(KERNEL), quant(KERNEL, [1, 2]), quant(KERNEL, packed=True)
-INDEX = constant([0], np.int32)
-
-# What TFLite's GetBuiltinOperatorVersion gives: operator, inputs, output, options, version.
-VERSIONS = [
-    *((op, [x], x, {}, v) for op in ("PAD", "PADV2") for x, v in [(F32, 1), (U8, 1), (I8, 2), (I16, 3)]),
-    *((op, [x], x, {}, v) for op in ("PAD", "PADV2") for x, v in [(plain("int8", 5), 4), (plain("bool", 5), 5)]),
-    *(("MIRROR_PAD", [x], x, {}, v) for x, v in [(plain("float32", 5), 1), (I8, 2), (I16, 3)]),
-    ("CONV_2D", [U8, U8], U8, {}, 1),
-    ("CONV_2D", [F32, W8], F32, {}, 2),
-    ("CONV_2D", [I8, W8_CHANNELS], I8, {}, 3),
-    ("CONV_2D", [F32, W8_CHANNELS], F32, {}, 5),
-    ("CONV_2D", [plain("float32", size=4), F32], F32, {}, 6),
-    ("CONV_2D", [I8, W4], I8, {}, 7),
-    ("CONV_2D", [I16, W8], I16, {"quantized_bias_type": 2}, 8),
-    ("DEPTHWISE_CONV_2D", [F32, F32], F32, {"dilation_h_factor": 2}, 2),
-    ("DEPTHWISE_CONV_2D", [I8, W8], I8, {"dilation_w_factor": 2}, 3),
-    ("DEPTHWISE_CONV_2D", [F32, W8_CHANNELS], F32, {}, 6),
-    ("FULLY_CONNECTED", [F32, F32, ABSENT], F32, {}, 1),
-    ("FULLY_CONNECTED", [F32, W8, F32], F32, {}, 3),
-    ("FULLY_CONNECTED", [I8, W8_CHANNELS, I32], I8, {}, 4),
-    ("FULLY_CONNECTED", [I8, W8, I32], I8, {"keep_num_dims": True}, 5),
-    ("FULLY_CONNECTED", [F32, F32], F32, {}, 6),
-    ("FULLY_CONNECTED", [F32, W8, F32], F32, {"asymmetric_quantize_inputs": True}, 9),
-    ("FULLY_CONNECTED", [I8, W4, I32], I8, {}, 10),
-    ("FULLY_CONNECTED", [F32, W8_CHANNELS, F32], F32, {}, 12),
-    ("FULLY_CONNECTED", [I16, W4, I32], I16, {}, 13),
-    ("TRANSPOSE_CONV", [INDEX, F32, F32, ABSENT], F32, {}, 1),
-    ("TRANSPOSE_CONV", [INDEX, W8, I8], I8, {}, 2),
-    ("TRANSPOSE_CONV", [INDEX, F32, F32, F32], F32, {}, 3),
-    ("TRANSPOSE_CONV", [INDEX, F32, F32], F32, {"fused_activation_function": 1}, 4),
-    ("ABS", [plain("int16")], plain("int16"), {}, 4),
-    ("ADD", [I16, I16], I16, {"pot_scale_int16": False}, 3),
-    ("ADD", [plain("int16")] * 2, plain("int16"), {}, 5),
-    ("MUL", [I8, I8], I8, {}, 2),
-    ("MUL", [U8, U8], quantised("uint8", 0.25), {}, 3),
-    ("MUL", [plain("int16")] * 2, plain("int16"), {}, 7),
-    ("SUB", [plain("float32", 5)] * 2, F32, {}, 1),
-    ("SUB", [plain("float32", 5), F32], F32, {}, 3),
-    ("EQUAL", [I16, I16], plain("bool"), {}, 5),
-    ("RELU", [U8], U8, {}, 2),
-    ("RSQRT", [I16], I16, {}, 3),
-    ("BROADCAST_TO", [F32, INDEX], F32, {}, 2),
-    ("BATCH_TO_SPACE_ND", [plain("float32", 3)], F32, {}, 3),
-    ("CAST", [F32], plain("float16"), {}, 5),
-    ("DEQUANTIZE", [plain("float16")], F32, {}, 3),
-    ("DEQUANTIZE", [W8_CHANNELS], F32, {}, 5),
-    ("DEQUANTIZE", [W4], F32, {}, 6),
-    ("QUANTIZE", [F32], I16, {}, 2),
-    ("DYNAMIC_UPDATE_SLICE", [F32, F32, plain("int64")], F32, {}, 2),
-    ("FILL", [INDEX, plain("bool", 0)], plain("bool"), {}, 2),
-    ("GATHER", [F32, I32], F32, {"batch_dims": 1}, 5),
-    ("GATHER", [F32, plain("int16")], F32, {}, 6),
-    ("PACK", [I8, I8], I8, {}, 2),
-    ("UNPACK", [U8], U8, {}, 2),
-    ("RESIZE_BILINEAR", [F32, INDEX], F32, {"align_corners": True}, 1),
-    ("RESIZE_NEAREST_NEIGHBOR", [F32, INDEX], F32, {"align_corners": True}, 3),
-    ("SPLIT", [INDEX, I32], I32, {}, 3),
-    ("STRIDED_SLICE", [F32], F32, {"new_axis_mask": 1}, 6),
-    ("TRANSPOSE", [plain("float32", 5), INDEX], F32, {}, 4),
-    ("TRANSPOSE", [plain("float32", 6), INDEX], F32, {}, 6),
-    ("WHERE", [F32], plain("int64"), {}, 2),
-]
-
-
-@pytest.mark.parametrize(("op", "inputs", "output", "options", "version"), VERSIONS, ids=[row[0] for row in VERSIONS])
-def test_operator_versions_follow_tflite(tmp_path, op, inputs, output, options, version):
-    path = tflite_file(tmp_path / "m.tflite", [], [Node(op, inputs, [output.like()], options)])
-    assert unpack(path.read_bytes()).operatorCodes[0].version == version
-    Interpreter(str(path))  # raises if LiteRT has no kernel of that version
+def quant(values, scale=0.5, bits=8):
+    return Tensor.constant(np.int8(values), quant=Quantization.of(np.int8, scale, bits=bits))

@@ -14,6 +14,7 @@ from padconv.schemas.errors import UnsupportedError
 
 _PREPEND = {"offset": "PrependUOffsetTRelativeSlot"}
 _RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in ("int8", "int32", "uint32", "int64")}
+_LARGEST_ALIGNMENT = 16
 _TOO_LARGE = "a size or option is too large for TFLite"
 
 
@@ -57,6 +58,12 @@ class FlatBuilder:
 
     def blob(self, data: bytes) -> int:
         return int(self._builder.CreateByteVector(data))
+
+    def embed(self, flatbuffer: bytes) -> int:
+        """Include another flatbuffer, so that new tables can point into it. Subtract a position for its offset."""
+        padded = flatbuffer + bytes(-len(flatbuffer) % _LARGEST_ALIGNMENT)
+        self._builder.Prep(_LARGEST_ALIGNMENT, 0)
+        return self.blob(padded) - 4  # past the vector's length
 
     def vector(self, values: Any, dtype: Any = np.int32) -> int:
         try:

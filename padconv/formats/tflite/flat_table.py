@@ -69,7 +69,8 @@ class Table:
         offset = self._offsets[slot] if slot < len(self._offsets) else 0
         return self.position + offset if offset else 0
 
-    def _follow(self, name: str) -> int:
+    def follow(self, name: str) -> int:
+        """Where the string, vector or table that a field points at is in the file, or 0."""
         at = self.position_of(name)
         return at + int(_number(self.data, at, "offset")) if at else 0
 
@@ -88,7 +89,7 @@ class Table:
         return _number(self.data, at, field.kind) if at else field.default
 
     def array(self, name: str, dtype: Any) -> Array:
-        at = self._follow(name)
+        at = self.follow(name)
         if not at:
             return np.zeros(0, dtype)
         return span(self.data, at + 4, _number(self.data, at, "uint32"), dtype)
@@ -105,11 +106,23 @@ class Table:
     def text(self, name: str) -> str:
         return self.copied(name, np.uint8).tobytes().decode(errors="replace") if self.position_of(name) else ""
 
+    def texts(self, name: str) -> list[str]:
+        starts = self._elements(name)
+        lengths = [_number(self.data, start, "uint32") for start in starts]
+        self._allowance.spend(sum(lengths))
+        return [
+            span(self.data, at + 4, n, np.uint8).tobytes().decode(errors="replace") for at, n in zip(starts, lengths)
+        ]
+
     def table(self, name: str, kind: str) -> Table | None:
-        at = self._follow(name)
+        at = self.follow(name)
         return Table(self.data, at, kind, self._allowance) if at else None
 
     def tables(self, name: str, kind: str) -> list[Table]:
-        start = self._follow(name) + 4
+        return [Table(self.data, position, kind, self._allowance) for position in self._elements(name)]
+
+    def _elements(self, name: str) -> list[int]:
+        """Where each table or string of a vector is."""
+        start = self.follow(name) + 4
         offsets = self.copied(name, np.uint32, _TABLE_COST).tolist()
-        return [Table(self.data, start + 4 * i + offset, kind, self._allowance) for i, offset in enumerate(offsets)]
+        return [start + 4 * i + offset for i, offset in enumerate(offsets)]

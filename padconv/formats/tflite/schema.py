@@ -18,6 +18,15 @@ import numpy as np
 from padconv.schemas.graph import OPAQUE, DType
 
 _NEWER_TABLES = ("BlockwiseQuantization", "StablehloCaseOptions")
+# TFLITE_METADATA has a schema of its own. These are the fields of its outer tables, in order; each is an offset.
+_METADATA_TABLES = {
+    "ModelMetadata": "name description version subgraph_metadata author license associated_files min_parser_version",
+    "SubGraphMetadata": (
+        "name description input_tensor_metadata output_tensor_metadata associated_files input_process_units "
+        "output_process_units input_tensor_groups output_tensor_groups custom_metadata"
+    ),
+    "TensorMetadata": "name description dimension_names content process_units stats associated_files",
+}
 
 
 @cache
@@ -136,6 +145,8 @@ class _Recorder:
 @cache
 def layout(table: str) -> tuple[int, dict[str, Field]]:
     """How many slots a table has in our schema, and its fields by their snake-case names."""
+    if names := _METADATA_TABLES.get(table, "").split():
+        return len(names), {name: Field(slot, "offset", 0) for slot, name in enumerate(names)}
     recorder, fields = _Recorder(), {}
     _generated(table)[f"{table}Start"](recorder)
     for name, function in _generated(table).items():
@@ -144,9 +155,3 @@ def layout(table: str) -> tuple[int, dict[str, Field]]:
             key = re.sub(r"(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()
             fields[key] = recorder.field
     return recorder.slots, fields
-
-
-def custom_options(encoded: bytes) -> dict[str, Any]:
-    from padconv.formats.tflite.options import custom_options
-
-    return custom_options(encoded)
