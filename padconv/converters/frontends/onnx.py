@@ -46,7 +46,6 @@ class OnnxFrontend(Frontend):
         if x.dtype != np.float16 or not self.is_network:
             return x
         if x.data is not None:
-            self.context.half_weights = True
             return Tensor.constant(x.data, FLOAT, name=x.name)
         return self.cast(x, FLOAT)
 
