@@ -24,6 +24,10 @@ def _neutral_operand(b: Rewriter, node: Node) -> Tensor | None:
     return found[0] if (found[1] == int(node.op in ("Mul", "Div"))).all() else None
 
 
+def _same_operands(b: Rewriter, node: Node) -> Tensor | None:
+    return node.inputs[0] if node.inputs[0] is node.inputs[1] else None
+
+
 def _transposes(b: Rewriter, node: Node) -> Tensor | None:
     earlier = node.inputs[0].producer
     if earlier is None or earlier.op != "Transpose" or not (keeps_quant(node) and keeps_quant(earlier)):
@@ -135,6 +139,7 @@ def _mean_as_pool(b: Rewriter, node: Node) -> Tensor | None:
 RULES: dict[str, Rule] = {
     "Slice Tile Expand": _does_nothing,
     "Add Sub Mul Div": _neutral_operand,
+    "Max Min": _same_operands,
     "Transpose": _transposes,
     "Reshape Squeeze Unsqueeze": _reshapes,
     "Cast": _casts,

@@ -138,6 +138,14 @@ def _dense(b: TFLiteBackend, node: Node) -> Tensor | None:
     return like_result(b, node, again(b, node, b.unsqueeze(x, 0))) if x.rank == 1 else None
 
 
+def _pointwise_depthwise(b: Builder, node: Node) -> Tensor | None:
+    """With a 1x1 filter, it misreads several filters for each channel. So each gets a channel of its own."""
+    x, group, filters = node.inputs[0], node.attrs["group"], shape_of(node.output)[-1]
+    if node.inputs[1].shape[1:] != (1, 1, 1) or group in (1, filters):
+        return None
+    return again(b, node, b.gather(x, [i * group // filters for i in range(filters)], -1), group=filters)
+
+
 def _matmul(b: Builder, node: Node) -> Tensor | None:
     """It does not broadcast, and takes no constant on the left."""
     x, y = node.inputs
@@ -160,6 +168,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ArgMax ArgMin": _arg_extreme,
     "TopK": _top_k,
     "CumSum": _cumsum,
+    "Conv": _pointwise_depthwise,
     "Gemm": _dense,
     "MatMul": _matmul,
 }

@@ -36,10 +36,19 @@ def _sign(b: Builder, node: Node) -> Tensor:
 
 
 def _clip(b: Builder, node: Node) -> Tensor | None:
-    """It has no RELU_N1_TO_1."""
-    if (node.attrs["low"], node.attrs["high"]) != (-1, 1):
+    """It has no RELU_N1_TO_1, and its RELU6 does not rescale."""
+    x, bounds = node.inputs[0], (node.attrs["low"], node.attrs["high"])
+    if bounds == (0, 6) and x.quant != node.output.quant:
+        return again(b, node, b.requantize(x, node.output.quant))
+    return again(b, node, again(b, node, high=math.inf), low=-math.inf) if bounds == (-1, 1) else None
+
+
+def _four_bit_weights(b: Builder, node: Node) -> Tensor | None:
+    """Only its convolutions on int8 take them."""
+    x, weights = node.inputs[:2]
+    if weights.quant is None or weights.quant.bits != 4 or (node.op == "Conv" and x.stored == np.int8):
         return None
-    return again(b, node, again(b, node, high=math.inf), low=-math.inf)
+    return again(b, node, x, Tensor.constant(weights.data, quant=weights.quant.with_bits(8), name=weights.name))
 
 
 def _concat(b: Builder, node: Node) -> Tensor | None:
@@ -122,6 +131,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Gelu": _gelu,
     "Sign": _sign,
     "Clip": _clip,
+    "Conv Gemm": _four_bit_weights,
     "Concat": _concat,
     "Resize": _resize,
     "Cast": _cast,
