@@ -12,7 +12,8 @@ from padconv.schemas.quantization import Quantization
 
 def onnx_file(path, text, opset=18, **constants):
     """A graph in ONNX's text syntax, such as `(float[2,3] x) => (float[2,3] y) { y = Add(x, w) }`."""
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> model {text}')
+    more = "".join(f', "{domain}" : 1' for domain in ("com.microsoft", "com.microsoft.nchwc") if f"{domain}." in text)
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}{more}]> model {text}')
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
     onnx.save(model, path)
     return path

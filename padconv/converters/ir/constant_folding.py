@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,14 @@ def _moved_quant(node: Node) -> Quantization | None:
         return quant
     if node.op == "Transpose":
         return quant.transposed(node.attrs["perm"])
-    if node.op in op_defs.RESHAPES and not quant.block_size:
+    if quant.block_size:
+        return None
+    if node.op == "Gather" and node.inputs[1].rank == 0:
+        axis, index = node.attrs["axis"], node.inputs[1].scalar()
+        if axis == quant.axis:
+            return replace(quant, scale=quant.scale[[index]], zero_point=quant.zero_point[[index]], axis=None)
+        return quant.on_axis(quant.axis - 1 if axis < quant.axis else quant.axis)
+    if node.op in op_defs.RESHAPES:
         lead, shape = symbolic.total(x.shape[: quant.axis]), node.output.shape
         fits = (a for a, n in enumerate(shape) if n == x.shape[quant.axis] and symbolic.total(shape[:a]) == lead)
         return next((quant.on_axis(axis) for axis in fits), None)
