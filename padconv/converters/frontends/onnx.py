@@ -16,14 +16,15 @@ from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, OPAQUE, Graph, Node, Tensor, name_set
 
 _READS_SEQUENCE = name_set("SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence Identity")
-_LAYERS = name_set("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
+_LAYERS = name_set("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN DeformConv")
+_CONTRIB_LAYERS = "MatMulNBits", "Attention", "FusedConv", "FusedGemm", "FusedMatMul"  # how their names end
 # On small constants, the reference implementation may stand in for these: they build nothing much larger.
 _EVALUATED = name_set("Det Unique BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift BitCast")
 _EVALUATED_ELEMENTS = 2**16
 
 
 def _is_network(graph: Graph) -> bool:
-    return any(node.op in _LAYERS for node in graph.walk())
+    return any(node.op in _LAYERS or node.op.endswith(_CONTRIB_LAYERS) for node in graph.walk())
 
 
 def has_half_layers(graph: Graph) -> bool:
