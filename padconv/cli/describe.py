@@ -37,17 +37,16 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
     yield f"{found['model']}: " + ("TFLite" if found["format"] == "tflite" else f"ONNX, opset {found['opset']}")
     if found["signatures"]:
         yield f"signatures: {', '.join(found['signatures'])}"
-    for side in ("inputs", "outputs"):
-        yield f"{side}:"
-        for port in found[side]:
-            shape = "of any shape" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
-            quant = port["quantization"] and ", scale {scale:.6g}, zero point {zero_point}".format(
-                **port["quantization"]
-            )
-            yield f"  {port['name']}: {port['type']} {shape}{quant or ''}"
+    for kind in ("inputs", "outputs"):
+        yield f"{kind}:"
+        yield from (f"  {_port(port)}" for port in found[kind])
     yield f"quantisation: {found['quantization']}"
     yield f"operators ({sum(found['operators'].values())}):"
-    yield from _wrapped([f"{op}\0x{count}" for op, count in found["operators"].items()])
+    versions = found["operator_versions"] or {}
+    names = {op: f"{op}\0v{versions[op]}" if op in versions else op for op in found["operators"]}
+    yield from _wrapped([f"{names[op]}\0x{count}" for op, count in found["operators"].items()])
+    if found["format"] == "tflite":
+        yield f"oldest runtime that loads it: {found['oldest_runtime'] or 'none has all of its operators'}"
     yield f"pads ({len(found['pads'])}):"
     yield from (f"  {pad['operator']}: {pad['description']} at '{pad['node']}'" for pad in found["pads"])
     yield "blockers:" if found["blockers"] else "blockers: none"
@@ -56,6 +55,14 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
         yield f"  {where}{blocker['reason'] or 'not supported'}"
     if found["target"]:
         yield from inspection_lines(found["target"])
+
+
+def _port(port: dict[str, Any]) -> str:
+    shape = "of any shape" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
+    line = f"{port['name']}: {port['type']} {shape}"
+    if quant := port["quantization"]:
+        return f"{line}, scale {quant['scale']:.6g}, zero point {quant['zero_point']}"
+    return line
 
 
 def _wrapped(items: list[str]) -> list[str]:

@@ -24,6 +24,7 @@ from padconv.converters.quantize.interface import set_io_type
 from padconv.converters.quantize.islands import note_float_islands
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.onnx.write import NEWEST_OPSET
+from padconv.formats.tflite.model_metadata import Interface, interface_of, update_metadata
 from padconv.formats.ultralytics import carry_export
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
@@ -39,6 +40,7 @@ class Imported:
 
     graph: Graph
     source: Model
+    interface: Interface  # the source's inputs and outputs, before any option changed them
     names: list[str]  # of the outputs
     moved: dict[str, tuple[int, ...]]  # the transpose that --layout applied to each input or output
 
@@ -53,6 +55,7 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
         raise InvalidInputError(
             f"opset {options.opset} is out of range; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
         )
+    interface = interface_of(source.graph)
     narrow(source, options)
     with with_cures(source.graph):
         context.half_weights = _has_half_weights(source) and not options.quantize
@@ -73,18 +76,20 @@ def import_model(source: Model, options: ConvertOptions, context: Context) -> Im
             run_passes(graph, context, [Pass("dequantise", dequantize)])
             context.half_weights = False
         run_passes(graph, context, schedule.TIDY)
-    return Imported(graph, source, names, moved)
+    return Imported(graph, source, interface, names, moved)
 
 
 def export_model(imported: Imported, output: Format, options: ConvertOptions, context: Context) -> Model:
     """The model in one format's own operators. This uses up `imported.graph`."""
     with with_cures(imported.source.graph):
         model = (_to_onnx if output == "onnx" else _to_tflite)(imported.graph, options, context)
-    model.metadata = imported.source.metadata
-    if not options.outputs and (warning := carry_export(imported.source, model)):
-        context.note(warning)
     prune(model.graph)
     _name_tensors(model, imported.names)
+    model.metadata, note = update_metadata(imported.source.metadata, imported.interface, model.graph, imported.moved)
+    if note:
+        context.note(note)
+    if not options.outputs and (note := carry_export(imported.source, model)):
+        context.note(note)
     return model
 
 

@@ -16,6 +16,7 @@ from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.padding import Padding, padding_of
 from padconv.formats.quant_params import find_quant_params
+from padconv.formats.tflite.releases import oldest_runtime, operator_versions
 from padconv.schemas.errors import Blocker, InvalidInputError, UnsupportedError, owning_bugs
 from padconv.schemas.graph import OPAQUE, Node, Tensor
 from padconv.schemas.model import Model, other
@@ -32,6 +33,9 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
     model = source.read()
     keys = [each.key for each, _ in model.signatures]
     options = replace(options, signature=options.signature or next(iter(keys), None))
+    versions = None
+    if model.format == "tflite":  # a runtime checks the operators of every signature
+        versions = operator_versions(model.graph, *(graph for _, graph in model.signatures))
     with naming(source.label):
         narrow(model, options)
     on_target = inspect_target(source, options) if options.target else None
@@ -49,6 +53,8 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
         "outputs": [_port(tensor, quants.get(tensor)) for tensor in model.graph.outputs],
         "quantization": _scheme(model, quants),
         "operators": dict(Counter(node.op for node in model.graph.walk()).most_common()),
+        "operator_versions": versions,
+        "oldest_runtime": None if versions is None else oldest_runtime(versions),
         "pads": _pads(model, quants, computed, {node.name: node for node in ir_nodes if node.op == "Pad"}),
         "blockers": [asdict(blocker) for blocker in _blockers(source, options)],
         "target": on_target and asdict(on_target),

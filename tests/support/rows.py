@@ -131,7 +131,8 @@ def graph(nodes, *, opset=18, outputs="y", want=None, back=True, tolerance=1e-5,
         return path
 
     row = Row("", make, tuple(fed.values()), want, back, tolerance, options=options or {}, suffix="onnx")
-    row.ops = onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node[-1].op_type
+    last = onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node[-1]
+    row.ops = f"{last.domain}.{last.op_type}" if last.domain else last.op_type
     return row
 
 
