@@ -6,10 +6,12 @@ from padconv.schemas.graph import ABSENT, Graph, Node, Shape, Tensor, name_set
 
 QUANTIZERS = name_set("QuantizeLinear com.microsoft.QuantizeLinear QUANTIZE")
 DEQUANTIZERS = name_set("DequantizeLinear com.microsoft.DequantizeLinear DEQUANTIZE")
+CASTS = name_set("Cast CastLike CAST")
+JOINS = name_set("Concat CONCATENATION PACK")
 PADS = name_set("Pad PAD PADV2 MIRROR_PAD")
 # These change how values are laid out or stored, and nothing else.
-PLUMBING = QUANTIZERS | DEQUANTIZERS | name_set(
-    "Transpose Reshape Squeeze Unsqueeze Flatten Identity Cast TRANSPOSE RESHAPE SQUEEZE EXPAND_DIMS CAST"
+PLUMBING = QUANTIZERS | DEQUANTIZERS | CASTS | name_set(
+    "Transpose Reshape Squeeze Unsqueeze Flatten Identity TRANSPOSE RESHAPE SQUEEZE EXPAND_DIMS"
 )  # fmt: skip
 CLIPS = name_set("Relu Clip RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1")
 # Each value of the result is one of the input's, or a fill.
@@ -38,6 +40,13 @@ DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 SELECTORS = name_set(
     "NonZero NonMaxSuppression Unique Compress WHERE UNIQUE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5"
 )
+# Their results are labels, flags, ranks or whole numbers, which stay the same for many different inputs.
+DECIDERS = SELECTORS | name_set(
+    "ArgMax ArgMin Hardmax TopK Greater GreaterOrEqual Less LessOrEqual Sign Round Floor Ceil ARG_MAX ARG_MIN TOPK_V2 "
+    "GREATER GREATER_EQUAL LESS LESS_EQUAL SIGN ROUND FLOOR CEIL"
+)
+# Their results lie within -1 to 1, and are good to a share of that range, not of their own size.
+SQUASHERS = name_set("Sigmoid Tanh Softmax Erf HardSigmoid LOGISTIC TANH SOFTMAX")
 RESOURCE_READERS = name_set("READ_VARIABLE")
 ONNX_CONVOLUTIONS = name_set("Conv ConvTranspose ConvInteger QLinearConv com.microsoft.FusedConv")
 ONNX_WINDOWS = ONNX_CONVOLUTIONS | name_set("MaxPool AveragePool LpPool com.microsoft.QLinearAveragePool")

@@ -53,8 +53,8 @@ def find_quant_params(graph: Graph, kind: Format) -> dict[Tensor, Quantization]:
     return found
 
 
-def step_of(tensor: Tensor, quants: dict[Tensor, Quantization]) -> float | None:
-    """A tensor's scale, or that of the tensor that it was dequantised from."""
+def quant_of(tensor: Tensor, quants: dict[Tensor, Quantization]) -> Quantization | None:
+    """A tensor's parameters, or those of the tensor that it was dequantised from."""
     while tensor not in quants and tensor.producer is not None and tensor.op in op_roles.COPIES:
         tensor = op_roles.data_input(tensor.producer)
-    return quants[tensor].step if tensor in quants else None
+    return quants.get(tensor)

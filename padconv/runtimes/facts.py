@@ -5,13 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
-from padconv.formats.quant_params import find_quant_params, step_of
+from padconv.formats.quant_params import find_quant_params, quant_of
 from padconv.runtimes import arithmetic, workarounds
-from padconv.schemas.graph import ABSENT, Array, Tensor
+from padconv.schemas.graph import ABSENT, Array, Graph, Tensor
 from padconv.schemas.interface import cut
 from padconv.schemas.model import Model, Signature
+from padconv.schemas.quantization import Quantization
+
+_ONNX_DOUBLE = 11  # as a Cast's `to`
+
+
+def _computes_in_double(graph: Graph) -> bool:
+    """Whether any operator does more than copy float64 values. ONNX need not declare the types of inner tensors."""
+    varying = op_roles.value_dependent(graph)
+    doubles = {tensor for tensor in graph.tensors() if tensor.dtype == np.float64}
+    for node in graph.nodes:
+        if node.op in op_roles.CASTS:
+            if node.attrs.get("to") == _ONNX_DOUBLE:
+                doubles.add(node.output)
+        elif any(tensor in doubles and tensor in varying for tensor in node.inputs):
+            if node.op in op_roles.COPIES:
+                doubles.update(node.outputs)
+            elif node.op not in op_roles.SHAPE_READERS:
+                return True
+    return False
 
 
 class ModelFacts:
@@ -23,6 +44,7 @@ class ModelFacts:
         self.model = model
         self.changes = self._narrow(signature, outputs)  # how the graph that runs differs from the file
         self.graph = self.model.graph
+        self.computes_in_double = _computes_in_double(self.graph)
         self.rewrites = workarounds.rewrite(self.model)
         self.changes += self.rewrites
         self.windows = workarounds.misread_windows(self.model)
@@ -66,6 +88,14 @@ class ModelFacts:
         return op_roles.value_dependent(self.graph)
 
     @cached_property
+    def is_quantized(self) -> bool:
+        """In its activations or only in its weights."""
+        if self.quants or self.rewrites:
+            return True
+        stored = {node.input(0) for node in self.graph.walk() if node.op in op_roles.DEQUANTIZERS}
+        return bool(stored.difference(self.half_tensors))
+
+    @cached_property
     def half_tensors(self) -> list[Tensor]:
         return [t for g in self.graph.graphs() for t in g.tensors() if t.dtype.name in ("float16", "bfloat16")]
 
@@ -85,8 +115,12 @@ class ModelFacts:
         """Whether it comes after an operator that selects, so that its size may change from sample to sample."""
         return tensor in self._sized_by_values
 
+    def quant_of(self, tensor: Tensor) -> Quantization | None:
+        return quant_of(tensor, self.quants)
+
     def step(self, tensor: Tensor) -> float | None:
-        return step_of(tensor, self.quants)
+        quant = self.quant_of(tensor)
+        return quant.step if quant else None
 
     def real(self, tensor: Tensor, value: Array) -> Array:
         if tensor in self.quants and value.dtype.kind in "iu":

@@ -129,10 +129,3 @@ def _cause(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"
     return signal.strsignal(-status) or f"signal {-status}"
-
-
-def __getattr__(name: str) -> Any:
-    """Child, Job and Origin live in padconv.verification.job; this serves callers that have yet to move."""
-    if name not in ("Child", "Job", "Origin"):
-        raise AttributeError(name)
-    return getattr(__import__("padconv.verification.job", fromlist=[name]), name)

@@ -122,6 +122,7 @@ class Runner:
         return self._sessions[key]
 
     def _open(self, graph: Graph | None, kernels: Kernels) -> Session:
+        """For `graph`, or with None for the untouched file."""
         try:
             path = self.facts.source.path if graph is None else self.write(graph)
         except PadconvError as error:
@@ -172,6 +173,10 @@ def rewired(graph: Graph, instead: Mapping[Tensor, Tensor], inputs: list[Tensor]
     for node in graph.nodes:
         twin = copy.copy(node)
         twin.inputs = [instead.get(tensor, tensor) for tensor in node.inputs]
+        for key, inner in node.attrs.items():
+            if isinstance(inner, Graph) and any(tensor in instead for tensor in inner.captures()):
+                results = [instead.get(tensor, tensor) for tensor in inner.outputs]
+                twin.attrs = twin.attrs | {key: rewired(inner, instead, inner.inputs, results)}
         nodes.append(twin)
     return Graph(inputs, nodes, list(outputs), graph.name)
 

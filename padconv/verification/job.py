@@ -74,7 +74,7 @@ class Child(Worker):
 
 def _cut_short(report: Report, cause: str, job: Job) -> Report:
     """A verdict that was reached already stands, and gains a warning."""
-    if report.ok and job.options.strict:
+    if report.ok and (job.options.strict or job.options.target):
         report.verdict, report.summary = "unverified", cause
     elif report.summary:
         report.warnings.append(cause)

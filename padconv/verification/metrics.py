@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from padconv.reports.text import amount
-from padconv.schemas.graph import Array, Tensor
+from padconv.runtimes.session import Values
+from padconv.schemas.graph import Array
+
+_SAMPLED_FOR_MEDIAN = 1024
+_FLOAT32_ULP = 2**-23
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """An element may be off by `atol`, plus `rtol` of the tensor's largest value."""
+
     rtol: float = 0
     atol: float = 0
     outlier: float = math.inf  # a value this many times the typical one loosens no limit but its own
+    ceiling: Array | None = field(default=None, compare=False)  # a lower limit for some elements
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,9 @@ class Gap:
 
 
 def _floats(x: Array) -> Array:
-    wide = x.dtype.kind == "f" and x.itemsize >= 4
-    return x if wide else x.astype(np.float64 if x.dtype.kind in "iu" else np.float32)
+    if x.dtype.kind == "f" and x.itemsize >= 4:
+        return x
+    return x.astype(np.float64 if x.dtype.kind in "iu" else np.float32)
 
 
 def _saturated(x: Array) -> Array:
@@ -61,25 +69,41 @@ def errors(want: Array, got: Array) -> Array:
         return np.where(same, 0, np.where(np.isnan(found), np.inf, found))
 
 
-def _sizes(x: Array) -> Array:
-    """Magnitudes, with zero for what is no number."""
-    sizes = np.asarray(np.abs(x if x.dtype.kind == "f" and x.itemsize >= 4 else _floats(x)))
+def magnitudes(x: Array) -> Array:
+    """Absolute values, with zero for what is no number."""
+    sizes = np.asarray(np.abs(_floats(x)))
     top = np.finfo(sizes.dtype).max
     return sizes if sizes.max(initial=0) < top else np.where(sizes < top, sizes, 0)
 
 
-def _allowance(sizes: Array, tolerance: Tolerance) -> Array:
+def slice_maxima(x: Array) -> list[Array]:
+    """For each axis, the largest value at each of its indices, shaped to broadcast against `x`."""
+    found, rest = [], x
+    for axis, length in enumerate(x.shape):
+        rows = rest.reshape(length, -1)
+        found.append(rows.max(axis=1).reshape((length,) + (1,) * (x.ndim - axis - 1)))
+        rest = rows.max(axis=0) if length > 1 else rows
+    return found
+
+
+def _allowance(sizes: Array, largest: float, tolerance: Tolerance) -> Array:
     """What each element may differ by; one number if it is the same for all."""
-    scale = largest = float(sizes.max(initial=0)) if tolerance.rtol else 0
-    if math.isfinite(tolerance.outlier) and largest > 1:
-        some = sizes.flat[:: max(sizes.size // 1024, 1) | 1]
+    scale: Array | float = largest
+    if tolerance.rtol and math.isfinite(tolerance.outlier) and largest > 1:
+        some = sizes.flat[:: max(sizes.size // _SAMPLED_FOR_MEDIAN, 1) | 1]
         some = np.sort(some[some > 0])
-        scale = min(largest, max(tolerance.outlier * float(some[len(some) // 2]), 1)) if some.size else largest
-    return np.asarray(tolerance.atol + tolerance.rtol * (scale if scale == largest else np.maximum(sizes, scale)))
+        usual = max(tolerance.outlier * float(some[len(some) // 2]), 1) if some.size else largest
+        if usual < largest:
+            scale = np.maximum(sizes, usual)
+    allowed = np.asarray(tolerance.atol + tolerance.rtol * scale)
+    if tolerance.ceiling is None or tolerance.ceiling.shape != sizes.shape:
+        return allowed
+    return np.asarray(np.minimum(allowed, tolerance.ceiling))
 
 
 def excesses(want: Array, got: Array, tolerance: Tolerance) -> Array:
-    return _ratio(errors(want, got), _allowance(_sizes(want), tolerance))
+    sizes = magnitudes(want)
+    return _ratio(errors(want, got), _allowance(sizes, float(sizes.max(initial=0)), tolerance))
 
 
 def _ratio(error: Array, allowed: Array) -> Array:
@@ -88,24 +112,34 @@ def _ratio(error: Array, allowed: Array) -> Array:
 
 
 def gap(want: Array, got: Array, tolerance: Tolerance) -> Gap:
-    sizes = _sizes(want)
+    sizes = magnitudes(want)
     largest = float(sizes.max(initial=0))
     if want.shape != got.shape:
         return Gap(math.inf, math.inf, 0, largest, f"the shapes differ, {list(want.shape)} and {list(got.shape)}")
     if want.size == 0:
         return Gap(0, 0, tolerance.atol, 0)
-    found, allowance = errors(want, got), _allowance(sizes, tolerance)
+    found, allowance = errors(want, got), _allowance(sizes, largest, tolerance)
     worst = int((_ratio(found, allowance) if allowance.ndim else found).argmax())
     error, allowed = float(found.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
-    problem = f"{got.flat[worst]:.6g} stands where {want.flat[worst]:.6g} should" if math.isinf(error) else ""
-    return Gap(error, error / allowed if allowed else math.inf if error else 0, allowed, largest, problem)
+    if math.isinf(error):
+        problem = f"{got.flat[worst]:.6g} stands where {want.flat[worst]:.6g} should"
+        return Gap(error, math.inf, allowed, largest, problem)
+    if not allowed:
+        return Gap(error, math.inf if error else 0, allowed, largest)
+    return Gap(error, error / allowed, allowed, largest)
 
 
-def nudged(samples: Sequence[dict[Tensor, Array]], ulps: float) -> list[dict[Tensor, Array]]:
-    """The same values, with each float moved by no more than rounding moves it."""
-    rng = np.random.default_rng(0)
+def nudged(samples: Sequence[Values], share: float, seed: int = 0) -> list[Values]:
+    """The same values, with each float32 moved by up to `share` of itself, and each float64 by as many last places."""
+    rng = np.random.default_rng(seed)
 
     def moved(x: Array) -> Array:
-        return np.asarray(x * (1 + ulps * 2**-23 * rng.uniform(-1, 1, x.shape)), x.dtype) if x.dtype.kind == "f" else x
+        if x.dtype.kind != "f":
+            return x
+        most = share * float(np.finfo(x.dtype).eps) / _FLOAT32_ULP if x.itemsize > 4 else share
+        change = (rng.random(x.shape, np.float32) - np.float32(0.5)) * np.float32(2 * most)
+        with np.errstate(all="ignore"):
+            result = np.asarray(x + x * change, x.dtype)
+        return np.where(np.isfinite(result), result, x)
 
     return [{tensor: moved(x) for tensor, x in sample.items()} for sample in samples]

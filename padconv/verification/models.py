@@ -8,14 +8,11 @@ from pathlib import Path
 from padconv.formats.containers.source import Source
 from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.runner import Runner
-from padconv.runtimes.session import Values
 from padconv.schemas.model import Model
-from padconv.schemas.options import VerifyOptions
 
 
 class ComparedModel(ModelFacts):
     runner: Runner
-    options: VerifyOptions
 
     def __init__(
         self, name: str, source: Source, model: Model, signature: str | None, outputs: Sequence[str] = ()
@@ -35,9 +32,3 @@ class ComparedModel(ModelFacts):
         if self.runner.fallback:
             notes.append(f"{self} {self.runner.fallback}")
         return notes
-
-    def run(self, samples: Sequence[Values]) -> list[Values]:
-        return self.runner.run(samples)
-
-    def fall_back(self) -> bool:
-        return self.runner.fall_back()

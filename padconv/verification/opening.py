@@ -25,7 +25,6 @@ def open_pair(job: Job, scratch: Path, announce: Callable[[ComparedModel], None]
     b = ComparedModel(b_name, job.b, contents[1], signature)
     for model in (a, b):
         model.attach_runner(scratch, options.tflite_runtime, announce)
-        model.options = options
     pair = Pair(a, b, options, job.policy, job.origin)
     _check_signature(pair)
     for name, shape in options.input_shapes.items():

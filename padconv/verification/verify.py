@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,22 +17,25 @@ from padconv.runtimes.session import LoadError, RunError
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.options import VerifyOptions
 from padconv.schemas.report import Report, Verdict
-from padconv.verification.compare.alternate_kernels import try_alternate_kernels
-from padconv.verification.compare.layerwise import Finding, LayerwiseComparison
-from padconv.verification.compare.outputs import OutputComparison
+from padconv.verification.compare.layerwise import Finding
 from padconv.verification.diagnosis.fault import diagnose, operator_gap, step_of_check
 from padconv.verification.diagnosis.heat import fault_heat_map, output_heat_maps
 from padconv.verification.diagnosis.repro import save_repro
 from padconv.verification.evidence import Evidence
+from padconv.verification.examination import Examination
+from padconv.verification.inputs import stored
+from padconv.verification.inputs.noise import share_noise
 from padconv.verification.inputs.trials import Refusal, Trial, Trials
 from padconv.verification.job import Job, Stage
-from padconv.verification.matching import interface
+from padconv.verification.matching import interface, wiring
 from padconv.verification.matching.interface import InterfaceMismatch
 from padconv.verification.matching.links import Pair
-from padconv.verification.matching.wiring import connect
+from padconv.verification.matching.swapping import interface_changes
 from padconv.verification.models import ComparedModel
 from padconv.verification.opening import open_pair
-from padconv.verification.verdict import decide
+from padconv.verification.verdict import decide, one_way_error
+
+_MOST_SHAPES = 16  # sets of input shapes that a report lists
 
 
 def judge(job: Job, scratch: Path, send: Callable[[Stage], None]) -> Report:
@@ -39,40 +44,46 @@ def judge(job: Job, scratch: Path, send: Callable[[Stage], None]) -> Report:
 
 class _Verifier:
     pair: Pair
+    search: Trials
+    examination: Examination
 
     def __init__(self, job: Job, scratch: Path, send: Callable[[Stage], None]) -> None:
         self.job, self.options, self.scratch, self.send = job, job.options, scratch, send
+        self.deadline = time.monotonic() + job.options.timeout
         self.report = Report(job.a.label, job.b.label)
         self.evidence = Evidence(strict=job.options.strict)
         self.share = 0.0
         self.must_run: ComparedModel | None = None  # a conversion, whose crash is then a mismatch
-        self.finding: Finding | None = None
 
     def judge(self) -> Report:
         try:
             self.pair = open_pair(self.job, self.scratch, self._announce)
-            outputs = self._run_samples()
+            self.evidence.differences += share_noise(self.pair)
+            for trials in self._batches():
+                self._examine(trials)
+                if self.examination.finding or self.evidence.differences:
+                    break
         except InterfaceMismatch as error:
             return self._conclude("mismatch", str(error))
         except UnsupportedError as error:
             return self._conclude("unverified", str(error))
         except Refusal as refusal:
             return self._refused(refusal)
-        self.must_run = None
-        self._compare_outputs(outputs)
-        self._compare_operators(outputs)
-        # Checks that stand by themselves add to the evidence's `differences`, `doubts` and `gaps` here.
+        self._complete_report()
         self._decide()
-        if self.options.detail:
-            self.report.heat_maps += output_heat_maps(outputs)
         if self.options.repro and self.report.verdict == "mismatch":
-            self._save_repro(self.options.repro, outputs)
+            self._save_repro(self.options.repro)
+        if self.options.target and self.report.verdict != "mismatch":
+            self._check_target()
         return self.report
 
     def _announce(self, model: ComparedModel) -> None:
         late = copy.copy(self.report)
         crashed = replace(late, verdict="mismatch") if model is self.must_run else late
         self.send(Stage(f"running {model}", self.share, crashed, late))
+
+    def _advance(self, share_of_batch: float) -> None:
+        self.share = max(self.share, 0.6 + 0.4 * share_of_batch)
 
     def _conclude(self, verdict: Verdict, summary: str) -> Report:
         self.report.verdict, self.report.summary = verdict, summary
@@ -87,10 +98,11 @@ class _Verifier:
     def _decide(self) -> None:
         decision = decide(self.evidence, self.pair.policy)
         self._conclude(decision.verdict, decision.summary)
-        self.report.warnings = list(decision.warnings)
+        self.report.warnings = list(dict.fromkeys(decision.warnings))
 
-    def _run_samples(self) -> OutputComparison:
-        pair, report, evidence = self.pair, self.report, self.evidence
+    def _batches(self) -> Iterator[list[Trial]]:
+        """The first settles how the inputs and outputs are matched."""
+        pair, evidence = self.pair, self.evidence
         if pair.origin is None:
             wirings = interface.wirings(pair)
         else:
@@ -98,21 +110,24 @@ class _Verifier:
             wirings = [inputs]
             self._load_conversion()
         self.share = 0.2
-        search = Trials(pair, wirings[0])
-        trials = search.run()
+        self.search = Trials(pair, wirings[0])
+        batches = self.search.batches()
+        first = next(batches)
         if pair.origin is None:
-            inputs, outputs, trials, guesses = connect(pair, wirings, trials)
-            evidence.warnings += guesses
-        evidence.warnings += search.warnings
-        report.notes += pair.a.notes() + pair.b.notes()
-        if search.stateful:
-            report.notes.append(f"the state was carried over {counted(len(trials), 'step')}")
-        report.inputs = [pair.match(link) for link in inputs]
-        report.samples = evidence.samples = len(trials)
-        report.shapes = list({str(trial.shapes): trial.shapes for trial in trials}.values())
-        evidence.sizes = len(report.shapes)
-        evidence.reference, evidence.explicit, evidence.low_precision = pair.a.name, pair.explicit, pair.low_precision
-        return OutputComparison(pair, inputs, outputs, trials)
+            found = wiring.connect(pair, wirings, first)
+            inputs, outputs, first = found.inputs, found.outputs, found.trials
+            self.search.links = inputs
+            evidence.warnings += found.warnings
+            evidence.doubts += wiring.guessed_transposes(pair, found)
+        self.report.inputs = [pair.match(link) for link in inputs]
+        self.report.interface = interface_changes(pair, inputs, outputs, first[0])
+        self.examination = Examination(pair, inputs, outputs, evidence, self._advance)
+        _describe(pair, evidence)
+        for trials in itertools.chain([first], batches):
+            self.must_run = None
+            yield trials
+            self._conclude("unverified", "")  # until the next batch has run
+            self.must_run = pair.b if pair.origin else None
 
     def _load_conversion(self) -> None:
         converted = self.must_run = self.pair.b
@@ -123,56 +138,61 @@ class _Verifier:
         except RunError as error:
             raise Refusal(converted, error, wrong=True) from error
 
-    def _compare_outputs(self, outputs: OutputComparison) -> None:
-        evidence, self.share = self.evidence, 0.5
-        self.report.outputs = outputs.results()
-        without_numbers = outputs.without_numbers()
-        evidence.without_numbers = [link.a.name for link in without_numbers]
-        evidence.warnings += [
-            f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
-            for link in outputs.constant()
-            if link not in without_numbers
-        ]
-        if outputs.agree and not evidence.low_precision:
-            evidence.outputs = outputs.evidence()
-            self._decide()  # this stands if a runtime crashes from here on
-        self.report.notes += try_alternate_kernels(outputs, evidence)
-        self.report.outputs = outputs.results()
-        evidence.outputs = outputs.evidence()
-        if not evidence.low_precision:
-            self._decide()
+    def _examine(self, trials: Sequence[Trial]) -> None:
+        examination, evidence, report = self.examination, self.evidence, self.report
+        self.share = max(self.share, 0.5)
+        outputs = examination.compare_outputs(trials)
+        report.outputs = list(examination.results.values())
+        report.samples = evidence.samples = evidence.samples + len(trials)
+        shapes = {str(each): each for each in (*report.shapes, *(trial.shapes for trial in trials))}
+        report.shapes = list(shapes.values())[:_MOST_SHAPES]
+        evidence.sizes = len(report.shapes)
+        if not evidence.low_precision and not self.options.inputs:  # this stands if a runtime crashes from here on
+            decision = decide(replace(evidence, outputs=outputs.evidence()), self.pair.policy)
+            self._conclude(decision.verdict, decision.summary)
+        if outputs is examination.first:
+            examination.try_alternate_kernels()
+        examination.compare_operators(outputs, trials)
+        evidence.differences += stored.check(self.pair, outputs.links, trials)
 
-    def _compare_operators(self, outputs: OutputComparison) -> None:
-        pair, evidence = self.pair, self.evidence
-        if pair.explicit and outputs.agree and not self.options.detail:
-            return
-        layerwise = LayerwiseComparison(pair, outputs.inputs, outputs.links)
-        runs = _runs_to_trace(outputs)
-        try:
-            for index, trials in enumerate(runs):
-                self.share = 0.6 + 0.4 * index / len(runs)
-                self.finding = layerwise.compare(trials)
-                if self.finding:
-                    break
-        except (RunError, UnsupportedError) as error:
-            evidence.warnings.append(f"inner tensors could not be compared: {error}")
-            return
-        checks = layerwise.worst_checks()
-        self.report.steps = [step_of_check(pair, check) for check in checks]
-        evidence.operators = [operator_gap(pair, check) for check in checks]
-        if self.finding and not (pair.explicit and outputs.agree):
-            self._blame(self.finding)
+    def _complete_report(self) -> None:
+        pair, examination, evidence, report = self.pair, self.examination, self.evidence, self.report
+        self.must_run = None
+        examination.conclude()
+        evidence.warnings += self.search.warnings
+        evidence.gaps += report.interface
+        report.notes += pair.a.notes() + pair.b.notes() + self.search.notes + examination.notes
+        if pair.stateful:
+            report.notes.append(f"the state was carried over {counted(report.samples, 'step')}")
+        if not examination.unreadable:
+            report.steps = [step_of_check(pair, check) for check in examination.layerwise.worst_checks()]
+        if examination.finding and (evidence.failing() or not pair.explicit):
+            self._blame(examination.finding)
+        if self.options.detail:
+            report.heat_maps += output_heat_maps(examination.worst)
 
     def _blame(self, finding: Finding) -> None:
-        pair = self.pair
+        pair, check = self.pair, finding.check
         fault, rows = diagnose(pair, finding)
+        if check.gap.passed:
+            bias = operator_gap(pair, check, self.examination.biases.bias(check))
+            fault.description = one_way_error(bias, pair.policy) or fault.description
         places = [f"{operator} in {model}" for model, operator in ((pair.a, fault.a), (pair.b, fault.b)) if operator]
-        self.evidence.fault = f"the first difference is at {' and '.join(places) or 'an input'}: {fault.description}"
+        sample = f", on {finding.trial.label}" if finding.trial.extreme or self.options.inputs else ""
+        where = " and ".join(places) or "an input"
+        self.evidence.fault = f"the first difference is at {where}{sample}: {fault.description}"
         self.report.fault = fault
         self.report.heat_maps += fault_heat_map(pair, finding, rows)
 
-    def _save_repro(self, folder: Path, outputs: OutputComparison) -> None:
-        pair = self.pair
+    def _check_target(self) -> None:
+        from padconv.verification.target.check import check_target
+
+        seconds = self.deadline - time.monotonic()
+        self.report.target = check_target(self.examination.first, self.evidence, self.scratch, seconds)
+        self._decide()
+
+    def _save_repro(self, folder: Path) -> None:
+        pair, finding, outputs = self.pair, self.examination.finding, self.examination.worst
 
         def differ(a: Path, b: Path, inputs: Path) -> bool:
             options = VerifyOptions(inputs=inputs, rtol=self.options.rtol, atol=self.options.atol)
@@ -182,20 +202,18 @@ class _Verifier:
             except InvalidInputError:
                 return False
 
-        trials = _runs_to_trace(outputs)[0]
-        if self.finding and not pair.stateful:  # a model with state needs the steps before, too
-            trials = [self.finding.trial]
+        trials = outputs.trials  # a model with state needs the steps before, too
+        if not pair.stateful:
+            trials = [finding.trial if finding else outputs.worst_trial()]
         samples = [trial.sample for trial in trials]
-        self.report.notes.append(save_repro(folder, pair, outputs.inputs, samples, self.finding, self.report, differ))
+        self.report.notes.append(save_repro(folder, pair, outputs.inputs, samples, finding, self.report, differ))
 
 
-def _runs_to_trace(outputs: OutputComparison) -> list[Sequence[Trial]]:
-    """The samples on which to compare inner tensors, the worst first and those of its sizes next."""
-    trials = outputs.trials
-    if outputs.pair.stateful:
-        return [trials]
-    order = sorted(range(len(trials)), key=lambda n: -outputs.excess(n))
-    if not outputs.pair.low_precision:
-        order = [n for n in order if outputs.excess(n) > 1] or order[:1]
-    first = trials[order[0]].shapes
-    return [[trials[n]] for n in sorted(order, key=lambda n: trials[n].shapes != first)]
+def _describe(pair: Pair, evidence: Evidence) -> None:
+    evidence.reference, evidence.explicit = pair.a.name, pair.explicit
+    evidence.low_precision, evidence.narrowed = pair.low_precision, pair.narrowed
+    if pair.narrowed:
+        wide, narrow = (pair.a, pair.b) if pair.a.computes_in_double else (pair.b, pair.a)
+        evidence.warnings.append(f"{wide} computes in float64 and {narrow} does not, so only about 7 digits agree")
+    if pair.origin is None and pair.a.is_quantized != pair.b.is_quantized:
+        evidence.hint = "; to measure what quantisation cost, pass --min-sqnr DB"

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from support.making import constant, onnx_file, tensor, tflite_file
-from support.nets import network, verdict
+from support.nets import network, quantised, verdict
 from support.running import convert, data
 
 from padconv import InvalidInputError
 from padconv.formats.samples import write_sample
+from padconv.runtimes import runner
 from padconv.schemas.graph import Node
 
 
@@ -122,23 +123,23 @@ def test_bad_samples_are_refused(tmp_path, source, arrays, cause):
         verdict(source, source, inputs=tmp_path / "in.npz")
 
 
-def test_a_file_that_is_right_only_unoptimised_gets_a_warning(tmp_path, monkeypatch):
+def test_a_file_that_is_right_only_unoptimised_fails_unless_it_is_quantised(tmp_path, monkeypatch):
     """Whether the optimiser goes wrong depends on the CPU, so its session is made to here."""
-    from padconv.runtimes import runner
 
     class Optimised(runner.OnnxSession):
         def __init__(self, path, kernels):
             super().__init__(path, kernels)
-            self.offset = np.float32(kernels == "default")
+            self.offset = np.float32(30 if kernels == "default" else 0)
 
         def run(self, feeds):
             return [x + self.offset for x in super().run(feeds)]
 
-    source = convert(converted := convert(network(tmp_path / "a.onnx")))
-    assert verdict(converted, source).warnings == []
-    monkeypatch.setattr("padconv.runtimes.runner.OnnxSession", Optimised)
-    report = verdict(converted, source)
-    assert (
-        report.ok
-        and "optimiser, which is on by default, moves output 'scores' of a.onnx.tflite.onnx by 1;" in report.warnings[0]
-    )
+    plain = convert(network(tmp_path / "a.onnx"))
+    integer = convert(quantised(tmp_path / "a.onnx", tmp_path / "q.onnx"))
+    assert verdict(plain, convert(plain)).warnings == []
+    monkeypatch.setattr(runner, "OnnxSession", Optimised)
+    told = "optimiser, which is on by default, moves output 'scores'"
+    report = verdict(plain, convert(plain))
+    assert report.verdict == "mismatch" and told in report.summary
+    report = verdict(integer, convert(integer))
+    assert report.ok and told in report.warnings[0]

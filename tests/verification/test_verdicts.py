@@ -89,7 +89,7 @@ def test_nan_is_a_result(tmp_path):
 
 
 def test_nothing_but_nan_proves_nothing(tmp_path):
-    a = unary(tmp_path / "a.onnx", "t = Sub(x, far) y = Sqrt(t)", far=np.float32(100))
+    a = unary(tmp_path / "a.onnx", "s = Abs(x) t = Sub(k, s) y = Sqrt(t)", k=np.float32(-1))
     report = verdict(a, a)
     assert (report.exit_code, "NaN or infinite throughout" in report.summary) == (4, True)
 

@@ -26,7 +26,9 @@ def try_alternate_kernels(outputs: OutputComparison, evidence: Evidence) -> list
             others = model.runner.run_alternate_kernels(outputs.feeds(model))
         except RunError as error:
             if not model.lite:
-                evidence.warnings.append(f"{model} runs only with ONNX Runtime's optimiser off: {error}")
+                is_conversion = outputs.pair.origin is not None and model is outputs.pair.b
+                findings = evidence.differences if is_conversion else evidence.warnings
+                findings.append(f"{model} runs only with ONNX Runtime's optimiser off: {error}")
             elif model.rewrites:
                 raise InvalidInputError(f"{model.source.label}: LiteRT does not run the model: {error}") from error
             continue
@@ -34,7 +36,7 @@ def try_alternate_kernels(outputs: OutputComparison, evidence: Evidence) -> list
         if model is outputs.pair.a:
             outputs.spread = drift
         if not model.lite:
-            evidence.warnings += _optimiser_warnings(outputs, model, drift)[:1]
+            _judge_optimiser(outputs, model, drift, evidence)
         elif model.rewrites:
             notes.append(f"as it is, {model} is up to {max(drift.values()):.2g} from that form")
     return notes
@@ -50,20 +52,30 @@ def _is_telling(outputs: OutputComparison, model: ComparedModel) -> bool:
     return not model.lite and not is_source
 
 
-def _optimiser_warnings(outputs: OutputComparison, model: ComparedModel, drift: dict[Link, float]) -> list[str]:
-    pair, found = outputs.pair, []
+def _judge_optimiser(
+    outputs: OutputComparison, model: ComparedModel, drift: dict[Link, float], evidence: Evidence
+) -> None:
+    """Users get the optimiser by default, so a float model has to be right with it.
+
+    What it does to quantised and float16 layers depends on the processor, and is a warning.
+    """
+    pair, policy = outputs.pair, outputs.pair.policy
     for link, moved in drift.items():
         gaps, step = outputs.gaps[link], pair.step(link)
         usual = max(gap.error for gap in gaps)
         if model is pair.b:
             usual = max(usual, outputs.spread.get(link, 0))
-        if step:
-            limit = usual + pair.policy.optimiser_steps * step
+        allowed = max(gap.allowed for gap in gaps)
+        limit = usual + policy.optimiser_steps * step if step else policy.optimiser_factor * max(usual, allowed)
+        if not math.isfinite(usual) or moved <= limit:
+            continue
+        finding = (
+            f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {model} by "
+            f"{amount(moved, step)}"
+        )
+        plain_floats = allowed and not (pair.low_precision or pair.explicit or model.is_quantized)
+        if plain_floats and moved > policy.amplification * outputs.sensitivity.get(link, 0):
+            evidence.differences.append(finding)
         else:
-            limit = pair.policy.optimiser_factor * max(usual, *(gap.allowed for gap in gaps))
-        if math.isfinite(usual) and moved > limit:
-            found.append(
-                f"ONNX Runtime's optimiser, which is on by default, moves output '{link.a.name}' of {model} by "
-                f"{amount(moved, step)}; the verdict holds with it off"
-            )
-    return found
+            evidence.warnings.append(f"{finding}; the verdict holds with it off")
+        return

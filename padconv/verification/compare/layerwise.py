@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
 
 from padconv.formats import op_roles
 from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Tracer
-from padconv.schemas.graph import Node, Tensor
-from padconv.verification.compare.tolerances import operator_tolerance
+from padconv.schemas.graph import Array, Tensor
+from padconv.verification.compare.operators import Check, measure
 from padconv.verification.inputs.trials import Trial
+from padconv.verification.matching.hidden import BY_POSITION, Traced, links_by_position
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.matching.pairing import Pairing
-from padconv.verification.metrics import Gap, Tolerance, gap, nudged
+from padconv.verification.metrics import Tolerance, gap, nudged
 from padconv.verification.models import ComparedModel
 
+__all__ = ["Check", "Finding", "LayerwiseComparison"]
+
 _ROUNDS = 100  # each refutes some pairs; a normalisation of normalised values has many that look alike
-
-
-@dataclass
-class Check:
-    """A pair of tensors, the operators that computed each from the pairs before it, and how far they are apart."""
-
-    link: Link
-    a_nodes: list[Node]
-    b_nodes: list[Node]
-    start: list[Tensor]  # the tensors of B that were given
-    tolerance: Tolerance
-    gap: Gap
-    sample: int  # where in the batch the gap is largest
 
 
 @dataclass
@@ -47,16 +40,19 @@ class LayerwiseComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         self.pair, self.inputs, self.outputs = pair, inputs, {link.b: link for link in outputs}
         self.a, self.b = Tracer(pair.a.runner), Tracer(pair.b.runner)
-        self.links: dict[Tensor, Link] = {}  # inner pairs by B's tensor, kept from one batch to the next
-        self.refuted: dict[Tensor, set[Tensor]] = {}
-        self.worst: dict[Tensor, Check] = {}  # over all batches
-        self.free: Values = {}  # B's tensors with nothing replaced, which tell their shapes
-        self.shapes: object = None
-        self.kept: set[Tensor] = set()  # B's tensors that are compared, but never replaced
-        # Of the latest comparison: each check by B's tensor, A's tensors, and B's when it is given those.
+        self.links: dict[Tensor, Link] = {}  # inner pairs by B's tensor, kept from one comparison to the next
+        self.worst: dict[Tensor, Check] = {}  # over all ordinary samples
+        self.isolated = False  # whether B's operators are fed A's tensors
+        # Of the latest comparison: each check by B's tensor, and the tensors of A and of B on each sample.
         self.checks: dict[Tensor, Check] = {}
         self.reference: list[Values] = []
         self.candidate: list[Values] = []
+        self._refuted: dict[Tensor, set[Tensor]] = {}
+        self._positioned: set[Tensor] = set()  # B's tensors that have been given a partner by position
+        self._kept: set[Tensor] = set()  # B's tensors that are compared, but never replaced
+        self._forms: Values = {}  # B's tensors with nothing replaced, for their shapes and types
+        self._shapes: object = None
+        self._worst_is_isolated = False
 
     def all_links(self) -> dict[Tensor, Link]:
         """Inputs, inner tensors and outputs, by B's tensor."""
@@ -66,112 +62,156 @@ class LayerwiseComparison:
         """Each pair on the sample where it is furthest apart, in B's order."""
         return [self.worst[tensor] for tensor in sorted(self.worst, key=self.b.position)]
 
-    def compare(self, trials: Sequence[Trial]) -> Finding | None:
-        """One sample, or the consecutive steps of a model with state."""
-        self.feeds = [self.pair.feeds(self.inputs, trial.sample) for trial in trials]
+    def compare(self, trials: Sequence[Trial], isolate: bool = True, extreme: bool = False) -> Finding | None:
+        """One sample, or the consecutive steps of a model with state.
+
+        Without `isolate`, B first runs by itself, which spares a copy of it. Where all tensors agree even so, no
+        operator can be past its limit.
+        """
+        self._extreme = extreme
+        self._feeds = [self.pair.feeds(self.inputs, trial.sample) for trial in trials]
+        self._pairings: dict[int, Pairing] = {}
         self.reference = self.a.run([trial.sample for trial in trials])
         self._require_same(self.pair.a, self.reference[-1], trials[-1].a)
-        self.pairings: dict[int, Pairing] = {}
-        if trials[0].shapes != self.shapes:
-            self.shapes, self.free = trials[0].shapes, self.b.run(self.feeds)[-1]
-            self._require_same(self.pair.b, self.free, trials[-1].b)
-            self.links = {u: k for u, k in self.links.items() if self.reference[-1][k.a].size == self.free[u].size}
-            self._pair_up(self.b.tensors if not self.links else [], len(trials) - 1, self.free, by_name=False)
-        checks, candidate, failed = self._settle()
-        self.checks, self.candidate = checks, candidate
-        for check in checks.values():
-            if check.link.b not in self.worst or check.gap.excess > self.worst[check.link.b].gap.excess:
-                self.worst[check.link.b] = check
-        for tensor in self.worst.keys() - checks.keys():
-            del self.worst[tensor]
-        if failed is None:
-            return None
-        at = failed.sample
-        return Finding(failed, self.reference[at], candidate[at], self.all_links(), trials[at])
+        self.isolated |= isolate
+        if trials[0].shapes != self._shapes or not self.isolated:
+            self._run_unaided(trials)
+        if not self.isolated:
+            self._check([])
+            self.isolated = bool(self._failing()) or self._pair_by_position()
+        failed = self._settle() if self.isolated else None
+        if failed or not extreme or not self.worst:
+            self._keep_worst()
+        return self.finding(failed, trials) if failed else None
+
+    def _keep_worst(self) -> None:
+        earlier = self.worst if self._worst_is_isolated == self.isolated else {}
+        self._worst_is_isolated = self.isolated
+        self.worst = {
+            tensor: max(earlier.get(tensor, check), check, key=lambda check: check.gap.excess)
+            for tensor, check in self.checks.items()
+        }
+
+    def finding(self, check: Check, trials: Sequence[Trial]) -> Finding:
+        at = check.sample
+        return Finding(check, self.reference[at], self.candidate[at], self.all_links(), trials[at])
+
+    def _run_unaided(self, trials: Sequence[Trial]) -> None:
+        self.candidate = self.b.run(self._feeds)
+        self._shapes, self._forms = trials[0].shapes, self.candidate[-1]
+        self._require_same(self.pair.b, self._forms, trials[-1].b)
+        self.links = {tensor: link for tensor, link in self.links.items() if self._fits(link)}
+        if not self.links:
+            self._pair_up(self.b.tensors, len(trials) - 1, quick=True)
+
+    def _fits(self, link: Link) -> bool:
+        return bool(self.reference[-1][link.a].size == self._forms[link.b].size)
 
     def _require_same(self, model: ComparedModel, traced: Values, untouched: Values) -> None:
         """The copy that shows its inner tensors speaks for the file only if it gives the file's results."""
         policy = self.pair.policy
         tolerance = Tolerance(policy.half_tracing_drift if model.computes_in_half else policy.rtol, policy.atol)
-        for tensor, value in untouched.items():
-            if not gap(value, traced[tensor], tolerance).passed:
-                raise RunError(f"{model} gives other results when its inner tensors are read")
+        if not self._extreme and not all(gap(x, traced[t], tolerance).passed for t, x in untouched.items()):
+            raise RunError(f"{model} gives other results when its inner tensors are read")
 
     def _pair_up(
-        self, tensors: Sequence[Tensor], sample: int, candidate: Values, by_name: bool, avoid: Collection[Tensor] = ()
+        self,
+        tensors: Sequence[Tensor],
+        sample: int,
+        by_name: bool = False,
+        avoid: Collection[Tensor] = (),
+        quick: bool = False,
     ) -> bool:
         """Give each tensor its nearest partner, and say whether any is new."""
-        reference, changed = self.reference[sample], False
-        if sample not in self.pairings:
-            usable = [
-                t for t in dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs) if t in reference
-            ]
-            self.pairings[sample] = Pairing(
-                self.pair, [t for t in usable if self.a.holds_values(t, reference[t])], reference
-            )
+        reference, candidate, changed = self.reference[sample], self.candidate[sample], False
+        if sample not in self._pairings:
+            known = dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs)
+            usable = [tensor for tensor in known if self.a.holds_values(tensor, reference.get(tensor))]
+            self._pairings[sample] = Pairing(self.pair, usable, reference)
+        pairing = self._pairings[sample]
         for tensor in tensors:
-            if tensor not in self.outputs and self.b.holds_values(tensor, candidate.get(tensor)):
-                link = self.pairings[sample].partner(tensor, candidate[tensor], self.refuted.get(tensor, ()), by_name)
-                old = self.links.get(tensor)
-                if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
-                    self.links[tensor], changed = link, True
+            if tensor in self.outputs or not self.b.holds_values(tensor, candidate.get(tensor)):
+                continue
+            link = pairing.equal(tensor, candidate[tensor]) if quick else None
+            link = link or pairing.partner(tensor, candidate[tensor], self._refuted.get(tensor, ()), by_name)
+            old = self.links.get(tensor)
+            if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
+                self.links[tensor], changed = link, True
         return changed
 
-    def _measure(self) -> tuple[dict[Tensor, Check], list[Values]]:
+    def _pair_by_position(self) -> bool:
+        a, b = Traced(self.a, self.reference[-1]), Traced(self.b, self.candidate[-1])
+        new = {k.b: k for k in links_by_position(self.pair, self.checks, a, b) if k.b not in self._positioned}
+        self._positioned |= new.keys()
+        self.links |= new
+        return bool(new)
+
+    def _given(self) -> dict[Tensor, Link]:
+        """The pairs where B's tensor can take A's value."""
+        return {
+            tensor: link
+            for tensor, link in (self.links | self.outputs).items()
+            if tensor.producer and self.b.holds_values(tensor, self._forms[tensor]) and self._fits(link)
+        }
+
+    def _run_isolated(self) -> None:
+        replaced = [k for k in self._given().values() if k.b in self.b.users and k.b not in self._kept]
+        forced = [{link.b: self._for_b(link, values[link.a]) for link in replaced} for values in self.reference]
         try:
-            return self._checks()
+            self.candidate = self.b.run(self._feeds, forced)
         except RunError:
             # A wrong partner may have changed a size, such as a predicted duration, that later tensors were given at.
-            if self.kept or not (kept := self.b.deciding_sizes()):
+            if self._kept or not (kept := self.b.deciding_sizes()):
                 raise
-            self.kept = kept
-            return self._checks()
+            self._kept = kept
+            self._run_isolated()
+            return
+        self._check(forced)
 
-    def _checks(self) -> tuple[dict[Tensor, Check], list[Values]]:
-        links = self.links | self.outputs
-        given = {
-            u: link
-            for u, link in links.items()
-            if u.producer
-            and self.b.holds_values(u, self.free[u])
-            and self.free[u].size == self.reference[-1][link.a].size
-        }
-        forced = [
-            {
-                u: self.pair.for_b(k, reference[k.a], self.free[u].shape, self.free[u].dtype)
-                for u, k in given.items()
-                if u in self.b.users and u not in self.kept
-            }
-            for reference in self.reference
-        ]
-        candidate, shaken = self.b.run(self.feeds, forced), None
-        checks, partners = {}, {link.a for link in given.values()}
-        for u in sorted(links, key=self.b.position):
-            link = links[u]
-            b_nodes, start = self.b.segment(u, given)
+    def _for_b(self, link: Link, value: Array) -> Array:
+        form = self._forms[link.b]
+        return self.pair.for_b(link, value, form.shape, form.dtype)
+
+    def _check(self, forced: Sequence[Values]) -> None:
+        """Measure every pair, as B computed it with these tensors replaced."""
+
+        @cache
+        def shaken(seed: int) -> list[Values]:
+            return self.b.run(nudged(self._feeds, self.pair.nudge, seed), nudged(forced, self.pair.nudge, seed))
+
+        links, given = self.links | self.outputs, self._given()
+        partners = {link.a for link in given.values()}
+        self.checks = {}
+        for tensor in sorted(links, key=self.b.position):
+            link = links[tensor]
+            b_nodes, start = self.b.segment(tensor, given)
             # Where B merely moves a tensor that it has computed already, A does nothing.
             same = any(t in given and given[t].a is link.a for t in start)
             a_nodes = [] if same else self.a.segment(link.a, partners)[0]
-            tolerance = operator_tolerance(self.pair, link, a_nodes, b_nodes, self.reference[0][link.a].dtype)
-            gaps = self._gaps(link, candidate, tolerance)
-            normalises = any(node.op in op_roles.NORMALISERS for node in a_nodes)
-            if normalises and tolerance.rtol and not all(found.passed for found in gaps):
-                policy = self.pair.policy
-                shaken = shaken or self.b.run(nudged(self.feeds, policy.nudge_ulps), nudged(forced, policy.nudge_ulps))
-                drift = max(gap(x[u], y[u], Tolerance()).error for x, y in zip(candidate, shaken))
-                most = policy.most_cancelled * max(found.largest for found in gaps)
-                tolerance = replace(tolerance, atol=tolerance.atol + min(policy.cancellation_factor * drift, most))
-                gaps = self._gaps(link, candidate, tolerance)
+            wants = [values[link.a] for values in self.reference]
+            gots = [values[tensor] for values in self.candidate]
+
+            def own(seed: int, tensor: Tensor = tensor) -> list[Array]:
+                return [values[tensor] for values in shaken(seed)]
+
+            tolerance, gaps = measure(self.pair, link, a_nodes, b_nodes, wants, gots, own, self._extreme)
             at = max(range(len(gaps)), key=lambda n: gaps[n].excess)
-            checks[u] = Check(link, a_nodes, b_nodes, start, tolerance, gaps[at], at)
-        return checks, candidate
+            check = Check(link, a_nodes, b_nodes, start, tolerance, gaps[at], at)
+            if not check.gap.passed and self._extreme and self._starts_from_overflow(check):
+                check.gap = gap(wants[at], wants[at], tolerance)
+            self.checks[tensor] = check
+            if not check.gap.passed and not self.isolated:
+                return
 
-    def _gaps(self, link: Link, candidate: Sequence[Values], tolerance: Tolerance) -> list[Gap]:
-        return [
-            gap(*self.pair.comparable(link, x[link.a], y[link.b]), tolerance) for x, y in zip(self.reference, candidate)
-        ]
+    def _starts_from_overflow(self, check: Check) -> bool:
+        links, values = self.all_links(), self.reference[check.sample]
+        inputs = (values[links[tensor].a] for tensor in check.start if tensor in links)
+        return any(x.dtype.kind == "f" and not np.isfinite(x).all() for x in inputs)
 
-    def _settle(self) -> tuple[dict[Tensor, Check], list[Values], Check | None]:
+    def _failing(self) -> list[Check]:
+        return [check for check in self.checks.values() if not check.gap.passed]
+
+    def _settle(self) -> Check | None:
         """Tell pairs that fail because B is wrong from pairs that fail because they were no pair.
 
         A failing pair is dropped. If the checks after it then fail, though they passed while it was given A's
@@ -181,56 +221,60 @@ class LayerwiseComparison:
         guilty: set[Tensor] = set()
         examined: set[object] = set()
         for _ in range(_ROUNDS):
-            checks, candidate = self._measure()
-            failing = [check for check in checks.values() if not check.gap.passed]
+            self._run_isolated()
+            failing = self._failing()
             reached = {t: check.link.a for check in failing for node in check.b_nodes for t in node.outputs}
-            if proven := {u: link for u, link in suspects.items() if reached.get(u, link.a) is not link.a}:
+            proven = {t: link for t, link in suspects.items() if reached.get(t, link.a) is not link.a}
+            suspects = {}
+            if proven:
                 self.links |= proven
                 guilty |= proven.keys()
-                suspects = {}
-                continue
-            suspects = {}
-            if not failing:
-                return checks, candidate, None
-            failed = {check.link.b for check in failing}
-            first = [check for check in failing if failed.isdisjoint(check.start)]
-            if self._improve([check for check in failing if check.link.b not in guilty], candidate, examined):
-                continue
-            agreed = {check.link.a for check in checks.values() if check.gap.passed and check.a_nodes}
-            for index, check in enumerate(first):
-                u = check.link.b
-                if u in guilty or u in self.outputs or (check.link.a not in agreed and self._surely_a_pair(check)):
-                    if index == 0:
-                        return checks, candidate, check
-                    continue
-                self.refuted.setdefault(u, set()).add(self.links.pop(u).a)
-                if not any(u in other.start for other in failing):
-                    suspects[u] = check.link
-        checks, candidate = self._measure()
-        return checks, candidate, next((check for check in checks.values() if not check.gap.passed), None)
+            elif not failing:
+                if not self._pair_by_position():
+                    return None
+            elif not self._improve([check for check in failing if check.link.b not in guilty], examined):
+                failed = {check.link.b for check in failing}
+                first = [check for check in failing if failed.isdisjoint(check.start)]
+                doubtful = [check for check in first if check.link.b not in guilty and not self._surely_a_pair(check)]
+                if not doubtful or doubtful[0] is not first[0]:
+                    return first[0]
+                for check in doubtful:
+                    self._refuted.setdefault(check.link.b, set()).add(self.links.pop(check.link.b).a)
+                    if not any(check.link.b in other.start for other in failing):
+                        suspects[check.link.b] = check.link
+        self._run_isolated()
+        return next(iter(self._failing()), None)
 
-    def _improve(self, failing: Sequence[Check], candidate: Sequence[Values], examined: set[object]) -> bool:
+    def _improve(self, failing: Sequence[Check], examined: set[object]) -> bool:
         """With its inputs given, B's tensors are near enough to A's for partners that drift had hidden."""
         changed, doubted = False, {check.link.b: check.link.a for check in failing}
         for check in failing:
             key = check.link, tuple(check.start)
-            if key in examined:
+            if key in examined or check.link.by == BY_POSITION:
                 continue
             examined.add(key)
-            tensors = [t for node in check.b_nodes for t in node.outputs if t is check.link.b or t not in self.refuted]
+            results = [t for node in check.b_nodes for t in node.outputs]
+            tensors = [t for t in results if t is check.link.b or t not in self._refuted]
             # After a doubtful pair, a tensor may equal A's only because it was given that very value.
             avoid = {doubted[t] for t in check.start if t in doubted}
-            changed |= self._pair_up(tensors, check.sample, candidate[check.sample], not avoid, avoid)
+            changed |= self._pair_up(tensors, check.sample, by_name=not avoid, avoid=avoid)
             # An input may have passed with a near twin: another scale, or a variance without its epsilon.
             passed = [t for t in check.start if t in self.links and t not in doubted]
-            changed |= self._pair_up(passed, check.sample, candidate[check.sample], by_name=False)
+            changed |= self._pair_up(passed, check.sample)
         return changed
 
     def _surely_a_pair(self, check: Check) -> bool:
-        """Tensors with one scale, or that two pads make, are the same tensor even if nothing later shows the error."""
-        a_quant, b_quant = self.pair.a.quants.get(check.link.a), self.pair.b.quants.get(check.link.b)
+        """Whether two tensors that differ are meant to be the same, even if nothing later shows the error."""
+        link = check.link
+        if link.b in self.outputs:
+            return True
+        if any(other.link.a is link.a and other.gap.passed and other.a_nodes for other in self.checks.values()):
+            return False
+        if link.by == BY_POSITION:  # unless they hold the same values, in a layout that was not tried
+            a, b = Traced(self.a, self.reference[check.sample]), Traced(self.b, self.candidate[check.sample])
+            return not gap(a.sorted_values(link.a), b.sorted_values(link.b), check.tolerance).passed
+        a_quant, b_quant = self.pair.a.quants.get(link.a), self.pair.b.quants.get(link.b)
         if a_quant is not None and b_quant is not None and a_quant.step == b_quant.step != 1:
             return True
-        return all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes)) and all(
-            node.op in op_roles.COPIES for node in check.a_nodes + check.b_nodes
-        )
+        both_pad = all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes))
+        return both_pad and all(node.op in op_roles.COPIES for node in check.a_nodes + check.b_nodes)

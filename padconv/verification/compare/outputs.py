@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cached_property
 
 import numpy as np
 
+from padconv.formats import op_roles
 from padconv.runtimes.session import RunError, Values
-from padconv.schemas.graph import Array
+from padconv.schemas.graph import Array, Tensor
 from padconv.schemas.report import Output
+from padconv.verification.compare.operators import channel_excess
 from padconv.verification.compare.tolerances import output_tolerance
 from padconv.verification.evidence import OutputGap
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.metrics import Gap, Tolerance, gap, nudged
+from padconv.verification.metrics import Gap, Tolerance, gap, magnitudes, nudged
 from padconv.verification.models import ComparedModel
+
+_LARGE_SAMPLE = 4  # times the usual size; a sample so large is traced only if it is that much further off
+_PROBABILITY_STEP = 1 / 127  # the coarsest that -1 to 1 takes in eight bits
+
+
+def largest_change(model: ComparedModel, tensor: Tensor, before: Sequence[Values], after: Sequence[Values]) -> float:
+    values = ((model.real(tensor, x[tensor]), model.real(tensor, y[tensor])) for x, y in zip(before, after))
+    return max(gap(x, y, Tolerance()).error for x, y in values)
+
+
+def _is_probability(tensor: Tensor, step: float) -> bool:
+    """Such a result has its scale by definition, however small the samples leave it."""
+    while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
+        tensor = tensor.producer.inputs[0]
+    return tensor.op in op_roles.SQUASHERS and step <= _PROBABILITY_STEP
 
 
 class OutputComparison:
@@ -35,8 +54,46 @@ class OutputComparison:
     def worst(self, link: Link) -> tuple[Gap, Trial]:
         return max(zip(self.gaps[link], self.trials), key=lambda found: found[0].excess)
 
-    def excess(self, trial: int) -> float:
-        return max((gaps[trial].excess for gaps in self.gaps.values()), default=0)
+    def largest_excess(self) -> float:
+        return max((found.excess for gaps in self.gaps.values() for found in gaps), default=0)
+
+    def worst_trial(self) -> Trial:
+        return self.trials[max(range(len(self.trials)), key=self._excess)]
+
+    def telling_trials(self) -> list[tuple[Trial, bool]]:
+        """The samples that are worth a look inside, and whether the outputs agree on each.
+
+        For floats these are the ones that fail, the worst first, or else any one. Low precision is judged on all.
+        """
+        excesses = [self._excess(index) for index in range(len(self.trials))]
+        sizes = [sum(x.size for x in trial.sample.values()) for trial in self.trials]
+        usual = [index for index, size in enumerate(sizes) if size <= _LARGE_SAMPLE * statistics.median_low(sizes)]
+        if self.pair.low_precision:
+            most = _LARGE_SAMPLE * max(1, *(excesses[index] for index in usual))
+            chosen = [index for index, excess in enumerate(excesses) if index in usual or excess > most]
+        else:
+            failing = [index for index, excess in enumerate(excesses) if excess > 1]
+            whole = [index for index in usual if all(x.size for x in self.trials[index].sample.values())]
+            chosen = sorted(failing, key=lambda index: -excesses[index]) or (whole or usual)[:1]
+        return [(self.trials[index], excesses[index] <= 1) for index in chosen]
+
+    def _excess(self, index: int) -> float:
+        """Outputs are held to each channel's own scale here, so that a fault in a small one chooses the sample."""
+        found = [0.0]
+        for link in self.links:
+            whole, tolerance = self.gaps[link][index], self.tolerances[link]
+            found.append(whole.excess)
+            if whole.passed and whole.error > tolerance.atol and tolerance.rtol and not self.pair.explicit:
+                found.append(channel_excess(*self.arrays(link, self.trials[index]), tolerance, self.pair.policy))
+        return max(found)
+
+    def lost_numbers(self, link: Link) -> Trial | None:
+        """A sample on which B gives NaN or infinity where A gives a number."""
+        for trial in self.trials:
+            want, got = self.arrays(link, trial)
+            if want.shape == got.shape and want.dtype.kind == "f" and (np.isfinite(want) & ~np.isfinite(got)).any():
+                return trial
+        return None
 
     def feeds(self, model: ComparedModel) -> list[Values]:
         """Each trial's inputs, as this model takes them."""
@@ -62,48 +119,66 @@ class OutputComparison:
 
     def evidence(self) -> list[OutputGap]:
         """Each output's worst gap. One that fails comes with how far rounding alone moves A's own."""
-        moved = {} if self.agree or self.pair.explicit else self._sensitivity()
+        moved = {} if self.agree or self.pair.explicit or self.pair.low_precision else self.sensitivity
         found = []
         for link in self.links:
+            worst, trial = self.worst(link)
+            label = trial.label if trial.extreme or self.pair.options.inputs else ""
             rounding = max(moved.get(link, 0), self.spread.get(link, 0))
-            found.append(OutputGap(link.a.name, self.worst(link)[0], self.pair.step(link), rounding))
+            found.append(OutputGap(link.a.name, worst, self.pair.step(link), rounding, sample=label))
         return found
 
     def drift(self, model: ComparedModel, others: Sequence[Values]) -> dict[Link, float]:
         """The largest change of each output from the trials to another run of this model, in real units."""
         is_a = model is self.pair.a
         before = [trial.a if is_a else trial.b for trial in self.trials]
-        found = {}
-        for link in self.links:
-            tensor = link.a if is_a else link.b
-            values = ((model.real(tensor, x[tensor]), model.real(tensor, y[tensor])) for x, y in zip(before, others))
-            found[link] = max(gap(x, y, Tolerance()).error for x, y in values)
-        return found
+        return {link: largest_change(model, link.a if is_a else link.b, before, others) for link in self.links}
 
-    def _sensitivity(self) -> dict[Link, float]:
+    @cached_property
+    def sensitivity(self) -> dict[Link, float]:
         """How far A's outputs move when its inputs change by no more than rounding does."""
         a = self.pair.a
         try:
-            return self.drift(a, a.runner.run(nudged(self.feeds(a), self.pair.policy.nudge_ulps)))
+            return self.drift(a, a.runner.run(nudged(self.feeds(a), self.pair.policy.nudge)))
         except RunError:
             return {}
+
+    def too_coarse(self) -> dict[Link, str]:
+        """Outputs that only one model quantises, and with a scale so large that any small value would pass."""
+        found, a, b = {}, self.pair.a, self.pair.b
+        for link in self.links:
+            if bool(a.step(link.a)) == bool(b.step(link.b)) or link.a not in a.varying:
+                continue
+            wants, gots = zip(*(self.arrays(link, trial) for trial in self.trials))
+            model, tensor, exact = (a, link.a, gots) if a.step(link.a) else (b, link.b, wants)
+            span, step = max(float(magnitudes(x).max(initial=0)) for x in exact), self.pair.step(link) or 0
+            if 0 < span < self.pair.policy.least_span * step and not _is_probability(tensor, step):
+                found[link] = (
+                    f"output '{link.a.name}' has the scale {step:.3g} in {model}, too coarse for values that reach "
+                    f"only {span:.3g}; if real inputs give larger ones, pass --inputs"
+                )
+        return found
 
     def constant(self) -> list[Link]:
         """Outputs that depend on the inputs, yet that the samples moved by no more than the tolerance."""
         return [link for link in self.links if link.a in self.pair.a.varying and self._is_constant(link)]
 
     def _is_constant(self, link: Link) -> bool:
-        first, *rest = (self.arrays(link, trial)[0] for trial in self.trials)
-        if any(x.shape != first.shape for x in rest) and self.pair.a.is_sized_by_values(link.a):
-            return False
-        alike = [x for x in rest if x.shape == first.shape]
-        if not alike:  # a single sample can show only that its own values are all equal
-            if first.size <= 1:
-                return False
-            alike = [np.full_like(first, first.flat[0])]
+        first = self.arrays(link, self.trials[0])[0]
+        if any(trial.shapes == self.trials[0].shapes for trial in self.trials[1:]):
+            return not self.moves(link, self.trials[0])
+        # A single sample can show only that its own values are all equal.
+        return first.size > 1 and gap(first, np.full_like(first, first.flat[0]), self._band(link)).passed
+
+    def moves(self, link: Link, since: Trial) -> bool:
+        """Whether any sample of the same sizes gives another value, or another number of values."""
+        first = self.arrays(link, since)[0]
+        others = (self.arrays(link, trial)[0] for trial in self.trials if trial.shapes == since.shapes)
+        return not all(gap(first, other, self._band(link)).passed for other in others)
+
+    def _band(self, link: Link) -> Tolerance:
         step = self.pair.step(link)
-        band = Tolerance(0, step / 2 if step else self.tolerances[link].atol * self.pair.policy.constant_band)
-        return all(gap(first, x, band).passed for x in alike)
+        return Tolerance(0, step / 2 if step else self.tolerances[link].atol * self.pair.policy.constant_band)
 
     def without_numbers(self) -> list[Link]:
         """Outputs that were NaN or infinite throughout."""

@@ -12,7 +12,7 @@ from padconv.schemas.pad import fixed_pairs
 from padconv.schemas.report import Fault, Operator, Step
 from padconv.verification.compare.layerwise import Check, Finding
 from padconv.verification.diagnosis import border
-from padconv.verification.evidence import OperatorGap
+from padconv.verification.evidence import Bias, OperatorGap
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.metrics import excesses
 from padconv.verification.models import ComparedModel
@@ -58,10 +58,19 @@ def step_of_check(pair: Pair, check: Check) -> Step:
     )
 
 
-def operator_gap(pair: Pair, check: Check) -> OperatorGap:
+def operator_gap(pair: Pair, check: Check, bias: Bias | None) -> OperatorGap:
     step = step_of_check(pair, check)
-    long_sum = any(node.op in op_roles.WEIGHTED for node in check.a_nodes)
-    return OperatorGap(str(step.operator), check.gap, step.step, long_sum)
+    computing = [node.op for node in check.a_nodes if node.op not in op_roles.COPIES | op_roles.CLIPS]
+    return OperatorGap(
+        f"{step.operator} in {pair.b}",
+        check.gap,
+        step.step,
+        weighted=not op_roles.WEIGHTED.isdisjoint(computing),
+        squashes=not op_roles.SQUASHERS.isdisjoint(computing),
+        cancels=bool(check.tolerance.rtol) and check.tolerance.atol > pair.policy.atol,
+        roundings=min(max(len(computing), 1), pair.policy.most_steps),
+        bias=bias,
+    )
 
 
 def _explicit_amounts(link: Link, a_pads: Pads, b_pads: Pads, rank: int) -> list[tuple[int, int]] | None:

@@ -13,7 +13,8 @@ from padconv.verification.job import Origin
 from padconv.verification.matching.links import Link, Pair, Perm, layouts, plain_name, squeezed
 from padconv.verification.models import ComparedModel
 
-_MOST_WIRINGS = 48
+MOST_WIRINGS = 48
+_MOST_DESCRIBED = 6
 
 
 class InterfaceMismatch(Exception):
@@ -33,6 +34,10 @@ def check_names(pair: Pair) -> None:
             ports = [t.name for t in model.graph.inputs + model.graph.outputs]
             if name not in ports and name not in _signature_names(model).values():
                 raise InvalidInputError(f"--map: {model} has no input or output '{name}'; it has {listed(ports)}")
+    ports = [t.name for model in (pair.a, pair.b) for t in model.graph.inputs + model.graph.outputs]
+    for name in pair.options.transposed:
+        if name not in ports:
+            raise InvalidInputError(f"--transposed: no input or output is called '{name}'; try {listed(ports)}")
     if len(set(mapping.values())) < len(mapping):
         raise InvalidInputError(f"--map gives two tensors of {pair.a} the same tensor of {pair.b}")
 
@@ -76,33 +81,56 @@ def _fit(x: Tensor, y: Tensor, perm: Perm | None) -> int | None:
     return sum(isinstance(n, int) == isinstance(m, int) for n, m in zip(shape, y.shape))
 
 
-def _input_links(x: Tensor, y: Tensor, by: str) -> list[Link]:
-    scores = {perm: score for perm in layouts(x.rank) if (score := _fit(x, y, perm)) is not None}
-    return [Link(x, y, by, perm) for perm in sorted(scores, key=lambda perm: -scores[perm])]
+def is_declared_transposed(pair: Pair, link: Link) -> bool:
+    return not {link.a.name, link.b.name}.isdisjoint(pair.options.transposed)
+
+
+def _layouts(pair: Pair, x: Tensor, y: Tensor, by: str, rank: int) -> list[Link]:
+    plain, *moved = (Link(x, y, by, perm) for perm in layouts(rank))
+    return moved if moved and is_declared_transposed(pair, plain) else [plain, *moved]
+
+
+def _input_links(pair: Pair, x: Tensor, y: Tensor, by: str) -> list[Link]:
+    scores = {link: score for link in _layouts(pair, x, y, by, x.rank) if (score := _fit(x, y, link.perm)) is not None}
+    return sorted(scores, key=lambda link: -scores[link])
 
 
 def _described(tensors: Sequence[Tensor]) -> str:
-    return ", ".join(f"'{t.name}' {t.stored}{list(t.shape) if t.ranked else ''}" for t in tensors) or "none"
+    shown = [f"'{t.name}' {t.stored}{list(t.shape) if t.ranked else ''}" for t in tensors[:_MOST_DESCRIBED]]
+    more = f" and {len(tensors) - len(shown)} more" if len(tensors) > len(shown) else ""
+    return ", ".join(shown) + more or "none"
 
 
 def wirings(pair: Pair) -> list[list[Link]]:
-    """Every way to feed B from A's inputs that names and shapes allow, the likeliest first."""
+    """The ways to feed B from A's inputs that names and shapes allow, the likeliest first."""
     a_ports, b_ports = pair.a.inputs, pair.b.inputs
     named = _named(pair, a_ports, b_ports)
-    rest = [x for x in a_ports if x not in named]
+    unnamed = [x for x in a_ports if x not in named]
     free = [y for y in b_ports if all(y is not taken for taken, _ in named.values())]
 
-    def options() -> Iterator[list[Link]]:
-        for order in itertools.islice(itertools.permutations(free), 5040):
-            partners = named | {x: (y, "shape") for x, y in zip(rest, order)}
-            yield from map(list, itertools.product(*(_input_links(x, *partners[x]) for x in a_ports)))
+    def fitting(x: Tensor) -> list[Tensor]:
+        return sorted((y for y in free if _input_links(pair, x, y, "shape")), key=lambda y: y.stored != x.stored)
 
-    found = list(itertools.islice(options(), _MOST_WIRINGS)) if len(a_ports) == len(b_ports) else []
+    def options() -> Iterator[list[Link]]:
+        for order in itertools.islice(_assignments([fitting(x) for x in unnamed]), MOST_WIRINGS):
+            partners = named | {x: (y, "shape") for x, y in zip(unnamed, order)}
+            yield from map(list, itertools.product(*(_input_links(pair, x, *partners[x]) for x in a_ports)))
+
+    found = list(itertools.islice(options(), MOST_WIRINGS)) if len(a_ports) == len(b_ports) else []
     if not found:
-        raise InterfaceMismatch(
-            f"the inputs differ: {pair.a} takes {_described(a_ports)}; {pair.b} takes {_described(b_ports)}"
-        )
+        takes = f"{pair.a} takes {_described(a_ports)}; {pair.b} takes {_described(b_ports)}"
+        raise InterfaceMismatch(f"the inputs differ: {takes}")
     return found
+
+
+def _assignments(choices: Sequence[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
+    """Each way to take one tensor from every list, and none twice."""
+    if not choices:
+        yield []
+    elif all(sum(set(other) <= set(some) for other in choices) <= len(some) for some in choices):
+        for first in choices[0]:
+            rest = [[tensor for tensor in some if tensor is not first] for some in choices[1:]]
+            yield from ([first, *others] for others in _assignments(rest))
 
 
 def _compared_outputs(model: ComparedModel, other: ComparedModel) -> list[Tensor]:
@@ -122,7 +150,7 @@ def output_links(pair: Pair, rank_of: Callable[[Tensor], int], distance: Callabl
         )
 
     def best(x: Tensor, y: Tensor, by: str) -> tuple[float, Link]:
-        plain, *moved = [(distance(link), link) for link in (Link(x, y, by, perm) for perm in layouts(rank_of(x)))]
+        plain, *moved = [(distance(link), link) for link in _layouts(pair, x, y, by, rank_of(x))]
         # Another layout has to be clearly better: two outputs that are merely wrong keep their own.
         return min([plain, *(option for option in moved if option[0] < plain[0] / 2)], key=lambda option: option[0])
 

@@ -69,9 +69,10 @@ class Pair:
     ) -> None:
         self.a, self.b, self.options, self.policy = a, b, options, policy
         self.origin = origin  # if padconv made B, its interface has to be A's to the letter
-        self.strict = origin is not None
         self.stateful = a.stateful or b.stateful
         self.half = _rounds_to_half(a, b) or _rounds_to_half(b, a)
+        self.narrowed = a.computes_in_double != b.computes_in_double
+        self.nudge = policy.half_nudge if self.half else policy.nudge
         self.explicit = options.rtol is not None or options.atol is not None
         self.low_precision = bool(a.quants or b.quants or self.half) and not self.explicit
 
@@ -114,7 +115,13 @@ class Pair:
         return want, got if link.perm is None else got.transpose(np.argsort(link.perm))
 
     def step(self, link: Link) -> float | None:
-        return max(filter(None, (self.a.step(link.a), self.b.step(link.b))), default=None)
+        """The finer of the two scales, so that a ruined one cannot set its own limit."""
+        return min(filter(None, (self.a.step(link.a), self.b.step(link.b))), default=None)
+
+    def bits(self, link: Link) -> int:
+        """Of the wider of two quantised tensors."""
+        quants = (self.a.quant_of(link.a), self.b.quant_of(link.b))
+        return max((quant.bits for quant in quants if quant), default=0)
 
     def match(self, link: Link) -> Match:
         return Match(link.a.name, link.b.name, link.by, link.perm, self.rescales(link))

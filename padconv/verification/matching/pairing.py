@@ -8,16 +8,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from padconv.runtimes.session import Values
-from padconv.schemas.graph import Array, Tensor
+from padconv.schemas.graph import FLOAT, Array, Tensor
 from padconv.verification.matching.links import Link, Pair, Perm, in_half_range, layouts, plain_name, squeezed
 from padconv.verification.models import ComparedModel
 
-NEAR = 0.6  # unrelated tensors are about 1.4 apart
+_EQUAL, _NEAR = 1e-4, 0.6  # distances; unrelated tensors are about 1.4 apart
+_TIE = 1.5  # times the least distance
 _NEIGHBOURS, _SAMPLED = 6, 256
 _MOST_PERMUTED_AXES = 5
 _HUGE, _LARGE = 1e15, 1e3
@@ -64,6 +66,28 @@ def distance(want: Array, got: Array, step: float = 0) -> float:
     return math.sqrt(float(error @ error) / a.size) / variation
 
 
+def _picks(value: Array) -> Array | slice:
+    return _random_places(value.size) if value.size > _SAMPLED else slice(None)
+
+
+@cache
+def _random_places(size: int) -> Array:
+    return np.random.default_rng(0).integers(size, size=_SAMPLED)
+
+
+def _layouts(pair: Pair, link: Link, want: Array, got: Array) -> Iterator[tuple[float, Link]]:
+    """How far two tensors are apart in each layout, by a few of their values."""
+    picks, step = _picks(got), pair.step(link) or 0
+    some = pair.b.real(link.b, got.flat[picks])
+    for perm in _perms(want.shape, got.shape):
+        moved = want if perm is None else want.transpose(perm)
+        yield distance(pair.a.real(link.a, moved.flat[picks]), some, step), replace(link, perm=perm)
+
+
+def best_layout(pair: Pair, link: Link, want: Array, got: Array) -> Link:
+    return min(_layouts(pair, link, want, got), key=lambda option: option[0])[1]
+
+
 class Pairing:
     """A's tensors on one sample, indexed for search."""
 
@@ -76,7 +100,11 @@ class Pairing:
             self.by_name[plain_name(tensor.name)] = tensor
         self.prints: dict[int, Array] = {}
 
-    def _candidates(self, tensor: Tensor, value: Array) -> list[Tensor]:
+    def _namesake(self, tensor: Tensor, value: Array) -> Tensor | None:
+        namesake = self.by_name.get(plain_name(tensor.name))
+        return namesake if namesake is not None and self.values[namesake].size == value.size else None
+
+    def _neighbours(self, tensor: Tensor, value: Array) -> list[Tensor]:
         group = self.by_size.get(value.size, [])
         if len(group) <= _NEIGHBOURS:
             return group
@@ -85,30 +113,36 @@ class Pairing:
         apart = np.abs(self.prints[value.size] - _fingerprint(self.pair.b, tensor, value)).sum(axis=1)
         return [group[index] for index in np.sort(np.argpartition(apart, _NEIGHBOURS)[:_NEIGHBOURS])]
 
-    def _options(self, tensor: Tensor, value: Array, namesake: Tensor | None) -> Iterator[tuple[float, Link]]:
-        picks = np.random.default_rng(0).integers(value.size, size=_SAMPLED) if value.size > _SAMPLED else slice(None)
-        got = self.pair.b.real(tensor, value.flat[picks])
-        for other in dict.fromkeys([*filter(None, [namesake]), *self._candidates(tensor, value)]):
-            candidate = self.values[other]
-            for perm in _perms(candidate.shape, value.shape):
-                link = Link(other, tensor, "name" if other is namesake else "value", perm, inner=True)
-                want = self.pair.a.real(other, candidate.transpose(perm or range(candidate.ndim)).flat[picks])
-                yield distance(want, got, self.pair.step(link) or 0), link
+    def _options(self, tensor: Tensor, value: Array, others: Iterable[Tensor]) -> Iterator[tuple[float, Link]]:
+        namesake = self._namesake(tensor, value)
+        for other in others:
+            link = Link(other, tensor, "name" if other is namesake else "value", inner=True)
+            yield from _layouts(self.pair, link, self.values[other], value)
+
+    def equal(self, tensor: Tensor, value: Array) -> Link | None:
+        """The namesake, if it has the same values. Converters keep most names, and this spares the search."""
+        namesake = self._namesake(tensor, value)
+        if namesake is None or np.ptp(value.flat[_picks(value)]) == 0:  # equal values say nothing of the layout
+            return None
+        return next((link for apart, link in self._options(tensor, value, [namesake]) if apart < _EQUAL), None)
 
     def partner(self, tensor: Tensor, value: Array, refuted: Collection[Tensor], by_name: bool) -> Link | None:
         """With `by_name`, a tensor that is like none is given its namesake: it may be the one that is wrong."""
-        namesake = self.by_name.get(plain_name(tensor.name))
-        if namesake is not None and self.values[namesake].size != value.size:
-            namesake = None
-        options = [option for option in self._options(tensor, value, namesake) if option[1].a not in refuted]
+        others = dict.fromkeys([self._namesake(tensor, value), *self._neighbours(tensor, value)])
+        options = list(self._options(tensor, value, (t for t in others if t is not None and t not in refuted)))
         nearest = min((apart for apart, _ in options), default=math.inf)
-        if nearest >= NEAR:
-            return min((o for o in options if by_name and o[1].by == "name"), key=lambda o: o[0], default=(0, None))[1]
+        if nearest >= _NEAR:
+            named = [option for option in options if by_name and option[1].by == "name"]
+            return min(named, key=lambda option: option[0])[1] if named else None
         # A few values cannot tell a tensor from the same one after a clip, so near ties are compared in full.
-        close = [link for apart, link in options if apart <= nearest * 1.5 + 1e-6]
-        return close[0] if len(close) == 1 else min(close[:6], key=lambda link: self._full_distance(link, value))
+        close = [link for apart, link in options if apart <= nearest * _TIE + 1e-6]
+        if len(close) == 1:
+            return close[0]
+        full = {link: self._full_distance(link, value) for link in close[:_NEIGHBOURS]}
+        return min(full, key=lambda link: full[link] / (_TIE if link.by == "name" else 1))
 
     def _full_distance(self, link: Link, value: Array) -> float:
         with np.errstate(all="ignore"):
             want, got = self.pair.comparable(link, self.values[link.a], value)
-            return float(np.abs(_tamed(want) - _tamed(got)).sum())
+            total = float(np.abs(want - got).sum()) if want.dtype == got.dtype == FLOAT else math.inf
+            return total if total < _HUGE else float(np.abs(_tamed(want) - _tamed(got)).sum())

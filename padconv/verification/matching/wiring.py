@@ -1,49 +1,151 @@
-"""Settle by the values what names and shapes leave open between two models from anywhere."""
+"""Settle by the values what names and shapes leave undecided between two models from anywhere."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from padconv.runtimes.session import RunError
+from padconv.runtimes.session import RunError, Values
+from padconv.schemas.names import listed
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching import interface
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.matching.pairing import distance
 
 _CLOSE = 0.02  # outputs this near need no other wiring tried
+_CLEARLY = 4  # times nearer, for a wiring that is less likely by its names and shapes
+_TELLING_TRIALS = 3
+_FLAGS_SHOWN = 4
+_MOST_PROBES = 500
 
 
-def _outputs(pair: Pair, trials: Sequence[Trial]) -> tuple[float, list[Link]]:
-    def apart(link: Link) -> float:
-        step = pair.step(link) or 0
-        return max(distance(*pair.comparable(link, t.a[link.a], t.b[link.b]), step) for t in trials[-3:])
+class Wiring(NamedTuple):
+    """The links of the inputs and outputs, the trials with them, and warnings about what was a guess."""
 
-    links = interface.output_links(pair, lambda tensor: trials[0].a[tensor].ndim, apart)
-    return max(map(apart, links), default=0), links
+    inputs: list[Link]
+    outputs: list[Link]
+    trials: list[Trial]
+    warnings: list[str]
 
 
-def connect(
-    pair: Pair, wirings: Sequence[list[Link]], trials: list[Trial]
-) -> tuple[list[Link], list[Link], list[Trial], list[str]]:
-    """The inputs' and outputs' links, the trials with them, and warnings about what was a guess."""
-    inputs, (score, outputs) = wirings[0], _outputs(pair, trials)
-    for other in wirings[1:]:
-        if score < _CLOSE:
-            break
+def connect(pair: Pair, wirings: Sequence[list[Link]], trials: list[Trial]) -> Wiring:
+    """`trials` ran with the first of `wirings`."""
+    inputs = wirings[0]
+    least, outputs = _match_outputs(pair, trials)
+    alternatives = _alternatives(pair, wirings, trials[0])
+    while least >= _CLOSE and (other := next(alternatives, None)):
         try:
-            results = pair.b.runner.run([pair.feeds(other, trial.sample) for trial in trials])
+            apart, links = _match_outputs(pair, _rerun(pair, other, _telling(pair, trials)))
+            if apart < least / _CLEARLY:
+                trials = _rerun(pair, other, trials)
+                inputs, outputs, least = other, links, apart
         except (RunError, ValueError):
             continue
-        tried = [replace(trial, b=result) for trial, result in zip(trials, results)]
-        found = _outputs(pair, tried)
-        if found[0] < score / 4:
-            inputs, trials, (score, outputs) = other, tried, found
-    shapes = trials[0].sample | trials[0].a
-    guessed = [k for k in inputs + outputs if k.perm and shapes[k.a].transpose(k.perm).shape == shapes[k.a].shape]
-    warnings = [f"'{link.b.name}' agrees only when transposed, which its shape does not show" for link in guessed]
+    guessed = _interchangeable(inputs, trials[0].sample)
+    inputs = [replace(link, by="value") if link in guessed else link for link in inputs]
+    warning = "inputs of one shape were paired by the results that they give; pass --map to be sure"
+    return Wiring(inputs, outputs, trials, [warning] if guessed else [])
+
+
+def _telling(pair: Pair, trials: Sequence[Trial]) -> Sequence[Trial]:
+    return trials if pair.stateful else [trial for trial in trials if not trial.extreme][:_TELLING_TRIALS]
+
+
+def _rerun(pair: Pair, inputs: Sequence[Link], trials: Sequence[Trial]) -> list[Trial]:
+    results = pair.b.runner.run([pair.feeds(inputs, trial.sample) for trial in trials])
+    return [replace(trial, b=result) for trial, result in zip(trials, results)]
+
+
+def _match_outputs(pair: Pair, trials: Sequence[Trial]) -> tuple[float, list[Link]]:
+    """How far apart the outputs are at best, and their links then."""
+    trials = _telling(pair, trials)[-_TELLING_TRIALS:]
+
+    def apart(link: Link) -> float:
+        arrays = (pair.comparable(link, trial.a[link.a], trial.b[link.b]) for trial in trials)
+        return max(distance(want, got, pair.step(link) or 0) for want, got in arrays)
+
+    outputs = interface.output_links(pair, lambda tensor: trials[0].a[tensor].ndim, apart)
+    return max(map(apart, outputs), default=0), outputs
+
+
+def _alternatives(pair: Pair, wirings: Sequence[list[Link]], trial: Trial) -> Iterator[list[Link]]:
+    yield from wirings[1:]
+    if len(wirings) == interface.MOST_WIRINGS and (found := _Search(pair, wirings[0], trial.sample).run()):
+        yield found
+
+
+def _form(link: Link, sample: Values) -> tuple[object, ...]:
+    return sample[link.a].shape, sample[link.a].dtype
+
+
+def _interchangeable(inputs: Sequence[Link], sample: Values) -> list[Link]:
+    """The inputs that no name pairs, and that have the shape and type of another such."""
     unnamed = [link for link in inputs if link.by == "shape"]
-    if len({shapes[link.a].shape for link in unnamed}) < len(unnamed):
-        inputs = [replace(link, by="value") if link in unnamed else link for link in inputs]
-        warnings.append("inputs of one shape were paired by the results that they give; pass --map to be sure")
-    return inputs, outputs, trials, warnings
+    forms = [_form(link, sample) for link in unnamed]
+    return [link for link, form in zip(unnamed, forms) if forms.count(form) > 1]
+
+
+class _Search:
+    """Pairs many inputs of one shape one at a time. The rest get equal values meanwhile, so their order is moot."""
+
+    def __init__(self, pair: Pair, inputs: list[Link], sample: Values) -> None:
+        self.pair, self.sample, self.probes = pair, sample, 0
+        self.loose = _interchangeable(inputs, sample)
+        self.named = [link for link in inputs if link not in self.loose]
+
+    def run(self) -> list[Link] | None:
+        try:
+            found = self._extend([], self.loose)
+        except (RunError, ValueError):
+            return None
+        return found and sorted(self.named + found, key=lambda link: self.pair.a.inputs.index(link.a))
+
+    def _extend(self, settled: list[Link], rest: list[Link]) -> list[Link] | None:
+        if not rest:
+            return settled
+        first, *others = rest
+        common = {_form(link, self.sample): self.sample[link.a] for link in others}
+        sample = self.sample | {link.a: common[_form(link, self.sample)] for link in others}
+        want = self.pair.a.runner.run([sample])[0]
+        for partner in rest:
+            if _form(partner, self.sample) != _form(first, self.sample) or self.probes >= _MOST_PROBES:
+                continue
+            self.probes += 1
+            chosen = [*settled, replace(partner, a=first.a)]
+            left = [replace(first, a=link.a) if link is partner else link for link in others]
+            inputs = self.named + chosen + left
+            got = self.pair.b.runner.run([self.pair.feeds(inputs, sample)])[0]
+            agree = _match_outputs(self.pair, [Trial(sample, want, got)])[0] < _CLOSE
+            if agree and (found := self._extend(chosen, left)):
+                return found
+        return None
+
+
+def guessed_transposes(pair: Pair, wiring: Wiring) -> list[str]:
+    """A doubt if the models agree only after a transpose that nothing but this agreement speaks for.
+
+    A pad on the wrong axis looks just so. Another input or output whose shape shows the same move is evidence.
+    """
+    trial = wiring.trials[0]
+    shapes = {tensor: value.shape for tensor, value in (trial.sample | trial.a).items()}
+    moved = {link: link.perm for link in wiring.inputs + wiring.outputs if link.perm}
+    unseen = [link for link, perm in moved.items() if tuple(shapes[link.a][axis] for axis in perm) == shapes[link.a]]
+    shown = [perm for link, perm in moved.items() if link not in unseen]
+    guessed = [
+        link.a.name
+        for link in unseen
+        if not interface.is_declared_transposed(pair, link) and not any(_same_move(moved[link], p) for p in shown)
+    ]
+    if not guessed:
+        return []
+    flags = " ".join(f"--transposed {name}" for name in guessed[:_FLAGS_SHOWN])
+    return [
+        f"the models agree only with {listed(guessed)} transposed, which no shape shows; "
+        f"if {pair.b} has its channels on another axis there, pass {flags}"
+    ]
+
+
+def _same_move(perm: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether both take the channels to the front, or both to the back. With three axes these are one move."""
+    return min(len(perm), len(other)) == 3 or (perm[-1] == 1) == (other[-1] == 1)

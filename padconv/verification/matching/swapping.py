@@ -1,0 +1,50 @@
+"""Why a program that runs one model could not run the other in its place, though both compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from padconv.schemas.graph import Array, Tensor
+from padconv.schemas.names import listed
+from padconv.verification.inputs.trials import Trial
+from padconv.verification.matching.links import Link, Pair
+
+
+def interface_changes(pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link], trial: Trial) -> list[str]:
+    """A conversion changes types, layouts and sizes on request only, so then they are no news."""
+    found: list[str] = []
+    if pair.origin is None:
+        a_values, b_values = trial.sample | trial.a, pair.feeds(inputs, trial.sample) | trial.b
+        for kind, links, ports in (("input", inputs, pair.b.inputs), ("output", outputs, pair.b.graph.outputs)):
+            found += _order(pair, kind, links, ports)
+            for link in links:
+                found += _form(pair, f"{kind} '{link.a.name}'", link, a_values[link.a], b_values[link.b])
+    if not (pair.options.input_shapes or pair.options.dims):
+        for link in inputs:
+            found += _fixed_sizes(pair, link)
+    return found
+
+
+def _order(pair: Pair, kind: str, links: Sequence[Link], b_ports: Sequence[Tensor]) -> Iterator[str]:
+    reordered = sorted(links, key=lambda link: b_ports.index(link.b))
+    if reordered != list(links):
+        yield f"{pair.b} has the {kind}s in another order: {listed(link.a.name for link in reordered)}"
+
+
+def _form(pair: Pair, port: str, link: Link, a: Array, b: Array) -> Iterator[str]:
+    if a.dtype != b.dtype:
+        yield f"{port} is {a.dtype} in {pair.a} and {b.dtype} in {pair.b}"
+    if a.shape != b.shape:
+        yield f"{port} is {list(a.shape)} in {pair.a} and {list(b.shape)} in {pair.b}"
+    elif link.perm:
+        yield f"{port} has its axes in the order {list(link.perm)} in {pair.b}"
+
+
+def _fixed_sizes(pair: Pair, link: Link) -> Iterator[str]:
+    if not (link.a.ranked and link.b.ranked and link.a.rank == link.b.rank):
+        return
+    for axis, b_size in zip(link.perm or range(link.a.rank), link.b.shape):
+        a_size = link.a.shape[axis]
+        if isinstance(a_size, int) != isinstance(b_size, int):
+            dynamic, fixed, size = (pair.b, pair.a, a_size) if isinstance(a_size, int) else (pair.a, pair.b, b_size)
+            yield f"axis {axis} of input '{link.a.name}' is dynamic in {dynamic} and fixed at {size} in {fixed}"
