@@ -1,0 +1,134 @@
+"""The quirks of OpenVINO and OpenCV. If the default file becomes right on its engine, the profile's rule can go."""
+
+import numpy as np
+import pytest
+from support.engines import need, run_on
+from support.making import constant, tensor, tflite_file
+from support.quantizing import stored
+from support.running import assert_same, convert, data, run
+
+import padconv
+from padconv.runtimes.session import RunError
+from padconv.schemas.graph import Graph, Node
+
+
+def single(op, x, *operands, shape=None, dtype=None, **attrs):
+    """A model of one operator on `x`, and its feeds. An operand that is an array is an input too."""
+    feeds = [x, *(operand for operand in operands if isinstance(operand, np.ndarray))]
+    inputs = [tensor(f"x{n}", feed.shape, feed.dtype) for n, feed in enumerate(feeds)]
+    fed = iter(inputs)
+    given = [next(fed) if isinstance(operand, np.ndarray) else operand for operand in (x, *operands)]
+    y = tensor("y", x.shape if shape is None else shape, dtype or x.dtype)
+    return inputs, [Node(op, given, [y], attrs)], feeds
+
+
+def padded_with(x, fill):
+    return single("PADV2", x, constant([[1, 0], [0, 2]], np.int32), fill, shape=(3, 5))
+
+
+def rnn(x, name, seed, activation):
+    state = tensor(f"{name}_state", (2, 4))
+    state.variable = True
+    weights = [constant(data(*shape, seed=seed) / 2) for shape in ((4, 3), (4, 4), (4,))]
+    attrs = {"time_major": True, "fused_activation_function": activation}
+    return Node("UNIDIRECTIONAL_SEQUENCE_RNN", [x, *weights, state], [tensor(name, (5, 2, 4))], attrs)
+
+
+def two_recurrent_layers():
+    x, tanh = tensor("x", (5, 2, 3)), 4
+    first, second = rnn(x, "first", 1, tanh), rnn(x, "second", 2, tanh)
+    joined = Node("CONCATENATION", [first.output, second.output], [tensor("y", (5, 2, 8))], {"axis": 2})
+    return [x], [first, second, joined], [data(5, 2, 3)]
+
+
+def counted_loop():
+    """ONNX's RNN has no ReLU6, so this becomes a Loop that picks each step's input by its counter."""
+    x, relu6 = tensor("x", (5, 2, 3)), 3
+    return [x], [rnn(x, "y", 1, relu6)], [data(5, 2, 3)]
+
+
+def loop_that_ends_the_model():
+    """Doubles its input three times."""
+
+    def carried(prefix):
+        return [tensor(f"{prefix}_count", (), np.int32), tensor(f"{prefix}_x", (2, 3))]
+
+    test, before, after, result = map(carried, ("test", "before", "after", "result"))
+    less = Node("LESS", [test[0], constant(3, np.int32)], [tensor("going", (), bool)])
+    step = [Node("ADD", [before[0], constant(1, np.int32)], after[:1]), Node("ADD", [before[1]] * 2, after[1:])]
+    graphs = {"cond_graph": Graph(test, [less], less.outputs), "body_graph": Graph(before, step, after)}
+    x = tensor("x", (2, 3))
+    return [x], [Node("WHILE", [constant(0, np.int32), x], result, graphs)], [data(2, 3)]
+
+
+def int16_convolution():
+    x, y = tensor("x", (1, 4, 5, 3), np.int16, 2**-12), tensor("y", (1, 4, 5, 2), np.int16, 2**-9)
+    weights = constant(data(2, 1, 1, 3, dtype=np.int8), scale=[0.01, 0.02])
+    bias = constant([300, -200], np.int64, [0.01 * 2**-12, 0.02 * 2**-12])
+    attrs = {"stride_w": 1, "stride_h": 1, "dilation_w_factor": 1, "dilation_h_factor": 1}
+    return [x], [Node("CONV_2D", [x, weights, bias], [y], attrs)], [stored(1, 4, 5, 3, dtype="int16")]
+
+
+INTEGERS, FLAGS = data(2, 3, dtype=np.int32), data(2, 3, dtype=bool)
+QUIRKS = {
+    "openvino ignores a run-time fill": padded_with(data(2, 3), np.array(2.5, np.float32)),
+    "openvino rounds an integer fill": padded_with(INTEGERS, constant(2**24 + 1, np.int32)),
+    "openvino truncates LRN's bias": single(
+        "LOCAL_RESPONSE_NORMALIZATION", data(2, 3, 4, 7), radius=2, bias=1.5, alpha=0.3, beta=0.7
+    ),
+    "openvino mixes up recurrent layers on one input": two_recurrent_layers(),
+    "opencv saturates a cast to uint8": single("CAST", INTEGERS * 3, dtype=np.uint8),
+    "opencv saturates a cast to int8": single("CAST", INTEGERS * 3, dtype=np.int8),
+    "opencv rounds a mean of integers": single("MEAN", data(6, 3, dtype=np.int32), constant([1], np.int32), shape=(6,)),
+    "opencv does not compare booleans": single("EQUAL", FLAGS, FLAGS[::-1].copy()),
+    "opencv gives a loop's counter axes": counted_loop(),
+    "opencv does not end a model with a loop": loop_that_ends_the_model(),
+    "opencv takes int16 for int8": int16_convolution(),
+}
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_the_default_file_is_wrong_and_the_targets_is_right(quirk, tmp_path):
+    engine, (inputs, nodes, feeds) = quirk.split()[0], QUIRKS[quirk]
+    need(engine)
+    source = tflite_file(tmp_path / "model.tflite", inputs, nodes)
+    want = run(source, *feeds, optimised=False)
+    steps = 1 if inputs[0].quant else 0
+    with pytest.raises((AssertionError, RunError)):
+        assert_same(run_on(engine, convert(source, qdq_type="int8"), *feeds), want, steps=steps)
+    converted = convert(source, qdq_type="int8", target=engine)
+    assert_same(run_on(engine, converted, *feeds), want, steps=steps)
+    assert_same(run(converted, *feeds, optimised=False), want, steps=steps)
+
+
+LENGTHS = np.array([2, 3], np.int32)
+REFUSED = {
+    "openvino computes int64 in 32 bits": padded_with(INTEGERS.astype(np.int64), constant(2**40, np.int64)),
+    "opencv has no such operator": single("REVERSE_SEQUENCE", data(2, 3), LENGTHS, seq_dim=1, batch_dim=0),
+    "opencv has no uint32": single("CAST", np.abs(INTEGERS), dtype=np.uint32),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_what_an_engine_cannot_compute_is_refused(reason, tmp_path):
+    engine, (inputs, nodes, feeds) = reason.split()[0], REFUSED[reason]
+    source = tflite_file(tmp_path / "model.tflite", inputs, nodes)
+    with pytest.raises(padconv.UnsupportedError, match=f"(?i){reason}"):
+        convert(source, target=engine)
+    need(engine)
+    with pytest.raises((AssertionError, RunError)):
+        assert_same(run_on(engine, convert(source), *feeds), run(source, *feeds))
+
+
+def test_a_slice_to_the_end_of_an_axis_needs_no_wide_integer(tmp_path):
+    x, begin = data(4, 5), np.array([1, 2], np.int32)
+    inputs, nodes, feeds = single("SLICE", x, begin, np.array([-1, 2], np.int32), shape=(None, None))
+    source = tflite_file(tmp_path / "model.tflite", inputs, nodes)
+    assert_same(run_on("openvino", convert(source, target="openvino"), *feeds), [x[1:, 2:4]])
+
+
+def test_an_int64_input_gets_a_note_for_openvino(tmp_path):
+    inputs, nodes, _ = single("ADD", INTEGERS.astype(np.int64), constant(1, np.int64))
+    source = tflite_file(tmp_path / "model.tflite", inputs, nodes)
+    notes = padconv.tflite_to_onnx(source, target="openvino", verify=False).notes
+    assert any("input 'x0' has to fit" in note for note in notes)
