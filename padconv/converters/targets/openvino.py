@@ -17,13 +17,14 @@ from padconv.schemas.pad import padded_axes
 
 _RECURRENT = name_set("LSTM GRU RNN")
 _INT32 = np.iinfo(np.int32)
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def _select_the_fill(b: Rewriter, node: Node) -> Tensor | None:
     """Its Pad takes a fill that is computed at run time for zero, and rounds an integer one to float32."""
     x, spec, fill = node.inputs[0], node.attrs["spec"], node.input(2)
     if fill is ABSENT:
-        if spec.mode != "constant" or x.dtype.kind not in "iu" or int(np.float32(spec.fill)) == spec.fill:
+        if spec.mode != "constant" or x.dtype.kind not in "iu" or abs(spec.fill) <= _EXACT_IN_FLOAT32:
             return None
         fill = Tensor.constant(spec.fill, x.dtype)
     zeros, padded = replace(spec, fill=0), padded_axes(spec)

@@ -79,7 +79,7 @@ QUIRKS = {
     "openvino mixes up recurrent layers on one input": two_recurrent_layers(),
     "opencv saturates a cast to uint8": single("CAST", INTEGERS * 3, dtype=np.uint8),
     "opencv saturates a cast to int8": single("CAST", INTEGERS * 3, dtype=np.int8),
-    "opencv rounds a mean of integers": single("MEAN", data(6, 3, dtype=np.int32), constant([1], np.int32), shape=(6,)),
+    "opencv rounds a mean of integers": single("MEAN", data(6, 3, dtype=np.int32), constant([0], np.int32), shape=(3,)),
     "opencv does not compare booleans": single("EQUAL", FLAGS, FLAGS[::-1].copy()),
     "opencv gives a loop's counter axes": counted_loop(),
     "opencv does not end a model with a loop": loop_that_ends_the_model(),
