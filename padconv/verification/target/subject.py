@@ -30,6 +30,7 @@ class Subject:
         self.itself = Pair(model, model, pair.options, pair.policy, None)  # for the policy's tolerances
         self.policy = pair.policy
         self.source_nodes: Mapping[str, str] = pair.origin.source_nodes if pair.origin else {}
+        self.source_labels = {node.label for node in pair.a.graph.walk()} if pair.origin else set()
         self.tracer = Tracer(model.runner)
         self.outputs = list(dict.fromkeys(model.graph.outputs))
 
@@ -86,7 +87,11 @@ class Subject:
 
     def operator(self, node: Node, reason: str = "") -> TargetOperator:
         tensor = node.output.name if node.outputs else ""
-        return TargetOperator(node.op, self.source_nodes.get(tensor) or node.label, tensor, reason)
+        name = self.source_nodes.get(tensor) or node.label
+        unnumbered = name.rpartition("_")[0]  # in an ONNX file, the nodes that one source node became are numbered
+        if name not in self.source_labels and unnumbered in self.source_labels:
+            name = unnumbered
+        return TargetOperator(node.op, name, tensor, reason)
 
     def blame(self, tensor: Tensor, reason: str) -> TargetOperator:
         """The operator that is likeliest to be at fault, of those between a tensor and the comparable ones before."""
