@@ -9,9 +9,9 @@ import numpy as np
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ir.builder import Builder, Length
 from padconv.converters.ops.attention_parts import Attention, check_rank, earliest_size, hide, settle_cache, split_heads
-from padconv.converters.ops.attention_rotary import positions_from, rotate
+from padconv.converters.ops.attention_rotary import rotate
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import FLOAT, INT64, SymbolicDim, Tensor
@@ -33,6 +33,7 @@ class _Step:
     new_length: Length
     past_length: Length  # of the cache that comes in, filled or not
     slots: Tensor  # the positions of the cache that goes out
+    continues: Tensor  # false for a prompt
     starts: Tensor  # [batch, 1]: how many tokens each row had
     ends: Tensor  # [batch, 1]: how many it has now, without padding
 
@@ -51,15 +52,22 @@ class _Step:
         indices = b.where(b.op("Less", among_new, 0), b.add(b.mul(rows, past_length), self.slots), indices)
         return b.gather(vectors, indices)
 
-    def mask(self, causal: bool, window: int) -> Tensor:
+    def hidden(self, causal: bool, window: int) -> Tensor:
+        """Which slots each new token does not see, of shape [batch, 1, sequence, slots]."""
         b = self.b
         own = b.unsqueeze(b.add(self.starts, b.arange(0, self.new_length)), 1, 3)
         last = b.unsqueeze(b.sub(self.ends, 1), 1, 3)
-        last = b.op("Min", own, last) if causal else b.expand_as(last, own)
-        hidden = b.op("Greater", self.slots, last)
-        if window > 0:
-            hidden = b.op("Or", hidden, b.op("LessOrEqual", self.slots, b.sub(last, window)))
-        return hide(b, hidden)
+        hidden = b.op("Greater", self.slots, b.op("Min", own, last) if causal else b.expand_as(last, own))
+        return b.op("Or", hidden, b.op("LessOrEqual", self.slots, b.sub(own, window))) if window > 0 else hidden
+
+    def positions(self, given: Tensor | None) -> Tensor:
+        """What to rotate by. A prompt counts on from the first of the given positions, in every row."""
+        b, steps = self.b, self.b.arange(0, self.new_length)
+        if given is None:
+            return b.add(self.starts, steps)
+        check_rank(given, "position_ids", 2)
+        given = b.cast(given, INT64)
+        return b.where(self.continues, given, b.add(b.slice(b.reshape(given, [-1]), 0, 0, 1), steps))
 
 
 def _past_length(b: OnnxFrontend, past: Tensor | None) -> Length:
@@ -79,22 +87,17 @@ def _step(b: OnnxFrontend, query: Tensor, past: Tensor | None, last_positions: T
     batch, new_length, past_length = earliest_size(b, query, 0), earliest_size(b, query, 2), _past_length(b, past)
     total_length = b.length(total)
     ends = b.add(b.reshape(b.cast(last_positions, INT64), [-1, 1]), 1)
-    continues = b.cast(b.op("NotEqual", b.scalar(total_length), b.scalar(new_length)), INT64)
-    starts = b.mul(b.op("Max", b.sub(ends, b.scalar(new_length)), 0), continues)
-    if isinstance(total_length, Size):
-        capacity = total_length.at_least(past_length)
-    else:
-        capacity = (
-            past_length.at_least(total_length) if isinstance(past_length, Size) else max(total_length, past_length)
-        )
-    return _Step(b, batch, new_length, past_length, b.arange(0, capacity), starts, ends)
+    continues = b.op("NotEqual", b.scalar(total_length), b.scalar(new_length))
+    starts = b.mul(b.op("Max", b.sub(ends, b.scalar(new_length)), 0), b.cast(continues, INT64))
+    capacity = b.length(b.op("Max", b.vector([total_length]), b.vector([past_length])))
+    return _Step(b, batch, new_length, past_length, b.arange(0, capacity), continues, starts, ends)
 
 
 def _refuse_extensions(more: tuple[Tensor | None, ...], attrs: dict[str, Any]) -> None:
     if any(more):
         raise UnsupportedError("its inputs for a quantised cache, norms of heads and padded chunks are not supported")
     for name, value in attrs.items():
-        if name not in _UNUSED and (name not in _DEFAULTS or not np.array_equal(value, _DEFAULTS[name])):
+        if name not in _UNUSED and (isinstance(value, np.ndarray) or value != _DEFAULTS.get(name)):
             raise UnsupportedError(f"attribute {name} is not supported")
 
 
@@ -146,12 +149,11 @@ def group_query_attention_from_onnx(
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidInputError("it has no tables to rotate by")
-        positions = positions or positions_from(b, step.starts, turning[0])
-        check_rank(positions, "position_ids", 2)
+        positions = step.positions(positions)
         turning = [rotate(b, x, positions, cos, sin, bool(rotary_interleaved)) for x in turning]
     query, key = turning if len(turning) == 2 else b.split(turning[0], 1, [num_heads, kv_num_heads])
-    keys = step.updated(past_key and settle_cache(b, past_key, key), key)
-    values = step.updated(past_value and settle_cache(b, past_value, value), value)
+    keys = step.updated(past_key and settle_cache(past_key, key), key)
+    values = step.updated(past_value and settle_cache(past_value, value), value)
 
     attention = Attention(b, query, keys, scale)
     if softcap > 0:
@@ -159,10 +161,13 @@ def group_query_attention_from_onnx(
     if bias is not None:
         check_rank(bias, "attention_bias", 4)
         attention.add(b.gather(bias, b.op("Min", step.slots, b.scalar(b.dim(bias, 3) - 1)), 3))
-    attention.add(step.mask(bool(causal), local_window_size))
+    hidden = step.hidden(bool(causal), local_window_size)
+    attention.add(hide(b, hidden))
     if sinks is None and smooth_softmax == 1:
         sinks = Tensor.constant(0, FLOAT)
     weights = attention.weights(sinks)
+    if local_window_size > 0:  # padding far behind a row's end sees no key at all, and gives zeros
+        weights = b.mul(weights, attention.spread(b.cast(b.op("Not", hidden), FLOAT)))
     results = [attention.result(weights, values), keys, values]
     if qk_output == _WEIGHTS:
         results.append(b.slice(attention.unstacked(weights), 3, 0, b.length(total_length)))

@@ -55,12 +55,12 @@ def merge_heads(b: Builder, x: Tensor, batch: Length, length: Length) -> Tensor:
     return b.reshape(b.transpose(x, (0, 2, 1, 3)), [batch, length, width])
 
 
-def settle_cache(b: Builder, cache: Tensor, new: Tensor) -> Tensor:
+def settle_cache(cache: Tensor, new: Tensor) -> Tensor:
     """A cache, with the number and the size of heads that `new` has.
 
     Exporters leave these dynamic. LiteRT first prepares a model with every dynamic length at 1, and would fail here.
     """
-    check_rank(cache, "cache", new.rank)
+    check_rank(cache, "cache", 4, 5)
     shape = list(cache.shape)
     for axis in (-3, -1):
         if isinstance(shape[axis], int) and shape[axis] != new.shape[axis]:
@@ -101,11 +101,13 @@ class Attention:
     def unstacked(self, x: Tensor) -> Tensor:
         return self._reshaped(x, self.batch, [self.heads, self.length])
 
+    def spread(self, x: Tensor) -> Tensor:
+        """Laid out as the scores, from [batch or 1, heads or 1, sequence, keys]. Without groups, any 1 broadcasts."""
+        check_rank(x, "bias or mask", 4)
+        return self.b.concat([x] * self.group, 2) if x.shape[1] == 1 else self._stacked(x)
+
     def add(self, bias: Tensor) -> None:
-        """`bias` is [batch or 1, heads or 1, sequence, keys]; without groups, any shape that broadcasts."""
-        check_rank(bias, "bias or mask", 4)
-        stacked = self.b.concat([bias] * self.group, 2) if bias.shape[1] == 1 else self._stacked(bias)
-        self.scores = known_shape(self.b.add(self.scores, stacked), self.scores.shape)
+        self.scores = known_shape(self.b.add(self.scores, self.spread(bias)), self.scores.shape)
 
     def cap(self, limit: float) -> None:
         self.scores = self.b.mul(self.b.op("Tanh", self.b.div(self.scores, limit)), limit)

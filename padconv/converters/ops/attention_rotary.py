@@ -39,11 +39,6 @@ def rotate(b: Builder, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, i
     return b.add(known_shape(b.mul(x, cos), x.shape), known_shape(b.mul(partners, sin), x.shape))
 
 
-def positions_from(b: Builder, first: Tensor, x: Tensor) -> Tensor:
-    """The positions of the sequence of `x`, where `first` has that of its first token: one, or one for each batch."""
-    return b.add(b.reshape(b.cast(first, INT64), [-1, 1]), b.arange(0, earliest_size(b, x, 2)))
-
-
 @from_onnx("com.microsoft.RotaryEmbedding")
 def rotary_embedding_from_onnx(
     b: OnnxFrontend,
@@ -69,7 +64,8 @@ def rotary_embedding_from_onnx(
         heads = split_heads(b, x, num_heads if rotary_embedding_dim else whole_heads)
     if rotary_embedding_dim:
         cos, sin = (b.slice(table, -1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
-    if positions.rank < 2:
-        positions = positions_from(b, positions, heads)
+    if positions.rank < 2:  # only that of the first token
+        first = b.reshape(b.cast(positions, INT64), [1, 1])
+        positions = b.add(first, b.arange(0, earliest_size(b, heads, 2)))
     y = rotate(b, heads, positions, cos, sin, bool(interleaved))
     return merge_heads(b, y, earliest_size(b, x, 0), earliest_size(b, x, 1)) if x.rank == 3 else y

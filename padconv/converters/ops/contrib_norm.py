@@ -9,7 +9,7 @@ from padconv.converters.ops.norm import layer_norm, rms_norm
 from padconv.converters.registry import from_onnx
 from padconv.schemas.graph import INT32, Tensor
 
-_EPSILON = 1e-12  # the default of these operators
+EPSILON = 1e-12  # the default of these operators
 
 from_onnx("SimplifiedLayerNormalization")(rms_norm)
 
@@ -28,7 +28,7 @@ def skip_layer_norm_from_onnx(
     offset: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
 ) -> list[Tensor]:
     total = _residual(b, x, skip, bias)
     return [*layer_norm(b, total, scale, offset, epsilon=epsilon), total]
@@ -36,7 +36,7 @@ def skip_layer_norm_from_onnx(
 
 @from_onnx("com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_rms_norm_from_onnx(
-    b: OnnxFrontend, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, *, epsilon: float = _EPSILON
+    b: OnnxFrontend, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, *, epsilon: float = EPSILON
 ) -> list[Tensor]:
     """Its second result, the mean that it takes away, is zero."""
     total = _residual(b, x, skip, bias)
@@ -57,7 +57,7 @@ def embed_layer_norm(
     mask: Tensor | None = None,
     position_ids: Tensor | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     mask_index_type: int = 1,
 ) -> list[Tensor]:
     """Its second result counts the ones in each row of the mask."""

@@ -91,8 +91,8 @@ def gemm_to_tflite(b: TFLiteBackend, x: Tensor, weights: Tensor, bias: Tensor | 
     if weights.quant is not None and dynamic_range:
         weights = b.requantize(weights, weights.quant.stored_as(np.int8))
     bias = bias_to_tflite(b, x, weights, bias, weights.shape[0])
-    options = {"keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": dynamic_range}
-    return b.emit("FULLY_CONNECTED", _before_squeeze(x), weights, bias, **options)
+    keep, x = x.rank != 2, _before_squeeze(x)
+    return b.emit("FULLY_CONNECTED", x, weights, bias, keep_num_dims=keep, asymmetric_quantize_inputs=dynamic_range)
 
 
 def _before_swap(x: Tensor) -> Tensor | None:
