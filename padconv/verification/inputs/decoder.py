@@ -42,9 +42,9 @@ class Decoder:
     may_pad: bool
 
     @classmethod
-    def of(cls, graph: Graph, declared: Declared, others: Sequence[Graph]) -> Decoder | None:
+    def of(cls, graphs: Sequence[Graph], declared: Declared) -> Decoder | None:
         """Exporters call the caches `past_key_values.0.key` and `present.0.key`, or nearly so."""
-        presents = {_PRESENT.sub("", y.name): y for y in graph.outputs if _PRESENT.search(y.name)}
+        presents = {_PRESENT.sub("", y.name): y for y in graphs[0].outputs if _PRESENT.search(y.name)}
         caches = {}
         for tensor, shape in declared.items():
             present = presents.get(_PAST.sub("", tensor.name)) if _PAST.search(tensor.name) else None
@@ -53,8 +53,14 @@ class Decoder:
         tokens = [x for x, shape in declared.items() if re.search("input_ids|embed", x.name) and len(shape) > 1]
         if not caches or not tokens:
             return None
-        may_pad = not any(node.op == _IGNORES_PADDING for each in (graph, *others) for node in each.walk())
+        may_pad = not any(node.op == _IGNORES_PADDING for graph in graphs for node in graph.walk())
         return cls(declared, caches, tokens[0], may_pad)
+
+    @property
+    def knows_head_size(self) -> bool:
+        """Whether only the batch and the length of each cache are dynamic."""
+        shapes = (self.declared[tensor] for tensor in self.caches)
+        return all(sum(isinstance(dim, SymbolicDim) for dim in shape[1:]) == 1 for shape in shapes)
 
     def fitted(self, step: Step, past: int) -> Step:
         """The step, with the sizes that the model fixes, after `past` tokens."""

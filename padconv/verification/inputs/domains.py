@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from padconv.formats import op_roles
 from padconv.schemas.graph import Node, Tensor
 from padconv.verification.inputs import operands
 
+_LOOKUPS = ("Gather", "GATHER", "EMBEDDING_LOOKUP")
 _ORDINARY = 100  # the size of ordinary integers, where nothing limits them
 _MOST_COMPARED = 1024
 
@@ -21,6 +22,7 @@ class Domain:
     high: int
     limited: bool = False  # by an operator, so that no larger value may be tried
     indexes: bool = False
+    vocabulary: int = 0  # the rows of a constant table in which the values are looked up
     distinct: bool = False  # as axes are, and the places that a scatter writes to
     compared: list[int] = field(default_factory=list)  # values on either side of each test that the model makes
 
@@ -49,11 +51,21 @@ def domain_of(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> Domain:
     return domain
 
 
+def joint_domain(a: Domain, b: Domain) -> Domain:
+    """A's, unless only B shows a limit, or B has a larger table: A may have lost the end of it."""
+    takes_b = (b.limited and not a.limited) or b.vocabulary > a.vocabulary > 0
+    domain = b if takes_b else a
+    compared = [n for n in a.compared + b.compared if not domain.indexes or domain.low <= n <= domain.high]
+    return replace(domain, compared=list(dict.fromkeys(compared)))
+
+
 def _constrains(domain: Domain, node: Node, position: int) -> bool:
     """Adds what this use says of the values, if it says anything."""
     if operands.is_index(node, position):
         domain.limit(0, operands.rows_of(node, position) - 1)
         domain.indexes = True
+        if node.op in _LOOKUPS and operands.table_of(node, position).data is not None:
+            domain.vocabulary = domain.high + 1
         domain.distinct |= node.op in ("ScatterElements", "Scatter")
     elif operands.is_axis(node, position):
         domain.limit(0, 0)
@@ -87,4 +99,6 @@ def _tested_values(node: Node, other: Tensor) -> list[int]:
 
 def _passes_on(node: Node) -> bool:
     """Whether the result holds the same numbers; or nearly, as where a converter wraps negative indices."""
+    if node.op.upper() in ("ADD", "SUB"):
+        return all(tensor.data is None for tensor in node.inputs)
     return node.op in op_roles.COPIES or node.op in operands.SELECTS or node.op in operands.REMAINDERS

@@ -13,7 +13,7 @@ import numpy as np
 from padconv.runtimes.arithmetic import dequantize
 from padconv.schemas.graph import Array, DType, Tensor
 from padconv.verification.inputs import ranges, recipes
-from padconv.verification.inputs.domains import Domain, domain_of
+from padconv.verification.inputs.domains import Domain, domain_of, joint_domain
 from padconv.verification.inputs.recipes import Recipe
 from padconv.verification.inputs.running import Trial
 from padconv.verification.inputs.sizes import Shapes
@@ -27,6 +27,7 @@ MOST_COMBINATIONS = 64  # of flags; beyond that they are drawn at random
 _MOST_FLAGS_IN_A_TENSOR, _MOST_CHOICES = 3, 12
 _SIZE_FACTORS = (0.5, 1.0)  # for a few floats that decide a size, such as a voice's speed
 _FEW = 8
+_IMAGE_RANK = 4
 _LENGTH_NAME = re.compile(r"(^|_)(len|lens|length|lengths)($|[_:])")
 
 
@@ -39,7 +40,8 @@ class _Input:
     expected: ranges.Range | None = None
     quantized: bool = False  # at the interface or by its first reader, so that its scale sets the range
     decides_sizes: bool = False
-    may_be_large: bool = False
+    tables_differ: bool = False  # it indexes a table that is larger in one model
+    wide_recipes: Sequence[Recipe] = ()  # those whose large values it may get
 
     @property
     def dtype(self) -> DType:
@@ -48,10 +50,6 @@ class _Input:
     @property
     def is_mask(self) -> bool:
         return "mask" in self.link.a.name.lower() and not self.quantized
-
-    @property
-    def is_image(self) -> bool:
-        return self.link.a.rank == 4
 
     def choices(self) -> list[Array | None]:
         """The values of a flag or a mode. None stands for any other value."""
@@ -76,12 +74,11 @@ class Generator:
     def recipes(self) -> list[Recipe]:
         """The first three suit any input. Each of the others is here only if some input takes its range."""
         floats = [each for each in self.inputs if each.dtype.kind in "fc" and not each.quantized]
-        large = [each for each in self.inputs if each.may_be_large and not each.is_image]
         wanted = {
             recipes.STANDARDISED: bool(floats),
             recipes.EXPECTED: any(each.expected and not _is_usual(each.expected) for each in floats),
-            recipes.AUDIO: any(each.dtype.itemsize > 1 for each in large),
-            recipes.TIMESTAMPS: any(each.may_be_large and each.dtype.itemsize == 8 for each in self.inputs),
+            recipes.AUDIO: any(recipes.AUDIO in each.wide_recipes for each in self.inputs),
+            recipes.TIMESTAMPS: any(recipes.TIMESTAMPS in each.wide_recipes for each in self.inputs),
         }
         return [recipes.SIGNED, recipes.PIXELS, recipes.UNIT, *(recipe for recipe, used in wanted.items() if used)]
 
@@ -102,7 +99,7 @@ class Generator:
                 value = rng.random(shape) < 0.5
             elif each.domain and integers is not None:
                 value = rng.integers(*integers, shape, endpoint=True)
-            elif each.domain and each.may_be_large and recipe.integers and each.dtype.itemsize > 1:
+            elif each.domain and recipe in each.wide_recipes and recipe.integers:
                 largest = min(recipe.integers, np.iinfo(each.dtype).max)
                 value, extreme = large_integers(largest, each.dtype.kind == "i", shape, rng), True
                 labels[f"integers up to {largest}"] = None
@@ -141,8 +138,9 @@ class Generator:
 
 def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
     graphs = pair.a.graph, pair.b.graph
-    users = pair.a.graph.users()
+    users, b_users = (graph.users() for graph in graphs)
     deciding = set().union(*map(ranges.deciding_sizes, graphs))
+    periodic = set().union(*map(ranges.reaching_periodic, graphs))
     undefined = {
         floats: set().union(*(ranges.undefined_when_large(graph, floats) for graph in graphs))
         for floats in {link.a.stored.kind == "f" for link in links}
@@ -155,13 +153,28 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
             each.quantized, each.expected = True, quant.range
         elif each.dtype.kind in "iu":
             each.domain = domain_of(link.a, users)
+            if link.b.stored == link.a.stored and pair.origin is None:
+                other = domain_of(link.b, b_users)
+                each.tables_differ = 0 < each.domain.vocabulary != other.vocabulary > 0
+                each.domain = joint_domain(each.domain, other)
         elif each.dtype.kind == "f":
             each.expected = ranges.expected_range(link.a, users, pair.a.quants)
             each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None
         limited = each.quantized or each.decides_sizes or each.is_mask or (each.domain and each.domain.limited)
-        safe = undefined[each.dtype.kind == "f"].isdisjoint([link.a, link.b])
-        each.may_be_large = wide and safe and not limited and each.dtype.kind in "iuf"
+        if wide and not limited and undefined[each.dtype.kind == "f"].isdisjoint([link.a, link.b]):
+            each.wide_recipes = _wide_recipes(link.a, link.a in periodic or link.b in periodic)
         found.append(each)
+    return found
+
+
+def _wide_recipes(tensor: Tensor, reaches_periodic: bool) -> list[Recipe]:
+    if tensor.stored.kind not in "iuf" or tensor.stored.itemsize == 1:
+        return []
+    found = [recipes.PIXELS]
+    if not reaches_periodic and tensor.rank != _IMAGE_RANK:
+        found.append(recipes.AUDIO)
+    if not reaches_periodic and tensor.stored.itemsize == 8:
+        found.append(recipes.TIMESTAMPS)
     return found
 
 
@@ -190,8 +203,7 @@ def _float_range(each: _Input, shape: tuple[int, ...], recipe: Recipe) -> tuple[
         return recipe.floats or ordinary, False
     if each.expected and _lies_within(recipe.floats, each.expected):
         return recipe.floats, False
-    suits = each.dtype == np.float64 if recipe is recipes.TIMESTAMPS else recipe is recipes.PIXELS or not each.is_image
-    return (recipe.floats, True) if each.may_be_large and suits else (ordinary, False)
+    return (recipe.floats, True) if recipe in each.wide_recipes else (ordinary, False)
 
 
 def _integers(

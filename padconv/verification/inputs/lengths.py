@@ -24,7 +24,7 @@ class Lengths:
 
 def telling_lengths(graph: Graph) -> Lengths:
     found = Lengths(set(), set())
-    counted: set[Tensor] = set()  # positions and sizes
+    counted = {tensor for tensor in graph.inputs if "position" in tensor.name}  # positions and sizes
     for node in graph.nodes:
         places = [place for place, tensor in enumerate(node.inputs) if tensor in counted]
         if node.op in operands.POSITION_TABLES:

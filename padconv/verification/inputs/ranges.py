@@ -21,7 +21,6 @@ _BOUNDED = (
     | op_roles.SELECTORS
     | name_set("Sigmoid Tanh Softmax ArgMax ArgMin Sign TopK LOGISTIC TANH SOFTMAX ARG_MAX ARG_MIN SIGN TOPK_V2")
 )
-# At large arguments these amplify the last bit without limit, and each runtime reduces the argument in its own way.
 _PERIODIC = name_set("Sin Cos Tan SIN COS")
 _WITHOUT_SIZES = name_set("Loop WHILE LSTM GRU RNN NonMaxSuppression")  # among whose sizes are ordinary values
 _NARROW_INTEGERS = name_set("int8 uint8 int16 uint16 uint32 uint64")
@@ -88,13 +87,21 @@ def deciding_sizes(graph: Graph) -> set[Tensor]:
 
 
 def undefined_when_large(graph: Graph, floats: bool) -> set[Tensor]:
-    """The tensors whose large values would leave a table, or reach an operator that runtimes then disagree on."""
+    """The tensors whose large values would leave a table; or, of `floats`, the range of an integer type."""
 
     def operands_of(node: Node) -> Iterator[Tensor]:
         yield from (tensor for place, tensor in enumerate(node.inputs) if operands.is_index(node, place))
-        if node.op in _PERIODIC or (floats and node.op in operands.REMAINDERS):
-            yield node.input(0)
         if floats and node.op in operands.CASTS and operands.cast_type(node) in _NARROW_INTEGERS:
+            yield node.input(0)
+
+    return _flowing_into(graph, operands_of)
+
+
+def reaching_periodic(graph: Graph) -> set[Tensor]:
+    """The tensors that a sine or a remainder of floats follows. At huge values those keep none of their bits."""
+
+    def operands_of(node: Node) -> Iterator[Tensor]:
+        if node.op in _PERIODIC or (node.op in operands.REMAINDERS and node.input(1).dtype.kind not in "iu"):
             yield node.input(0)
 
     return _flowing_into(graph, operands_of)

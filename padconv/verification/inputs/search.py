@@ -38,7 +38,8 @@ class Search:
     def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
         self.pair, self.links, self.options = pair, links, pair.options
         # A stated tolerance is for the ordinary range, and large values overflow float16 in any model.
-        wide = not (pair.explicit or pair.a.computes_in_half or pair.b.computes_in_half or pair.options.min_sqnr)
+        stated = pair.explicit or pair.options.min_sqnr is not None
+        wide = not (stated or pair.a.computes_in_half or pair.b.computes_in_half)
         self.generator = Generator(pair, links, pair.options.seed, wide)
         self.declared = self._declared(infer=False)
         self.notes: list[str] = []
@@ -87,7 +88,7 @@ class Search:
                 with contextlib.suppress(InferenceError):
                     inferred = inferred_shapes(model.source.path)
             implied |= implied_sizes(model.graph, inferred)
-        return sizes.declared_shapes(self.links, implied)
+        return sizes.declared_shapes(self.links, implied, self.options.dims)
 
     def _first_size(self, plan: Sequence[Recipe]) -> tuple[list[Trial], _Attempt]:
         return self._first_that_runs(self._first_attempts(), list(enumerate(plan)))
@@ -134,6 +135,8 @@ class Search:
             try:
                 found += run_both(self.pair, self.links, [trial])
             except Refusal as refusal:
+                if self._lacks_rows(refusal, trial):
+                    raise refusal.alone() from None
                 may_be_invalid = trial.extreme or self.generator.has_integers or self.generator.choices
                 if refusal.is_final or not may_be_invalid:
                     raise
@@ -144,6 +147,12 @@ class Search:
         if refusals:
             self.warnings.append(f"{len(refusals)} of {len(plan)} generated samples were left out: {refusals[0]}")
         return found
+
+    def _lacks_rows(self, refusal: Refusal, trial: Trial) -> bool:
+        """Whether the model refuses indices that the other one's larger table has."""
+        if refusal.is_final or not any(each.tables_differ for each in self.generator.inputs):
+            return False
+        return refusal.model is self.pair.b or runs_on_b(self.pair, self.links, trial)
 
     def _second_size(self, first: _Attempt) -> list[Trial]:
         """One size cannot catch a dimension that a converter has baked in."""
@@ -193,15 +202,15 @@ class Search:
 
     def _decoded(self) -> list[Trial]:
         """The steps of a decoder; or none, if the model is no decoder or does not run as one."""
-        if self.pair.stateful or not decoder.Decoder.of(self.pair.a.graph, self.declared, []):
+        graphs = self.pair.a.graph, self.pair.b.graph
+        found = None if self.pair.stateful else decoder.Decoder.of(graphs, self.declared)
+        if found and not found.knows_head_size:
+            found = decoder.Decoder.of(graphs, self._declared(infer=True))
+        if not found or not (trials := self._conversation(found, decoder.FIRST_CONVERSATION)):
             return []
-        for infer in (False, True):
-            found = decoder.Decoder.of(self.pair.a.graph, self._declared(infer), [self.pair.b.graph])
-            if found and (trials := self._conversation(found, decoder.FIRST_CONVERSATION)):
-                trials += self._conversation(found, decoder.PADDED_CONVERSATION) + self._long_cache(found)
-                self.notes.append(f"the key-value cache was carried over {counted(len(trials), 'step')}")
-                return trials
-        return []
+        trials += self._conversation(found, decoder.PADDED_CONVERSATION) + self._long_cache(found)
+        self.notes.append(f"the key-value cache was carried over {counted(len(trials), 'step')}")
+        return trials
 
     def _conversation(self, found: decoder.Decoder, steps: Sequence[decoder.Step]) -> list[Trial]:
         """The steps that A runs. Both models read A's cache, so that no error travels from step to step."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,7 +43,6 @@ class Sizing:
                 named.setdefault(name, guess)
         for name, guess in dims:  # the variables that only formulas have
             named = dict.fromkeys(variables_of(name), guess) | named
-        _sum_totals(named)
         return {
             tensor: tuple(_size(dim, guess, named) for dim, guess in zip(shape, guesses[tensor]))
             for tensor, shape in declared.items()
@@ -70,14 +70,6 @@ class Sizing:
                 yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
 
 
-def _sum_totals(named: dict[str, int]) -> None:
-    """`total_sequence_length` is `past_sequence_length` and `sequence_length` together."""
-    for name in named:
-        rest = name.removeprefix("total_")
-        if rest != name and rest in named and f"past_{rest}" in named:
-            named[name] = named[rest] + named[f"past_{rest}"]
-
-
 def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:
     size = evaluate_dim(dim.name, named) if isinstance(dim, SymbolicDim) and dim.name else None
     return guess if size is None or size < 0 else size
@@ -91,10 +83,12 @@ def sizings() -> Iterator[Sizing]:
         yield from (Sizing(1, length, length + min(length // 2, 32), where) for length in _LENGTHS)
 
 
-def declared_shapes(links: Sequence[Link], implied: Mapping[tuple[Tensor, int], int]) -> dict[Tensor, Sequence[Dim]]:
+def declared_shapes(
+    links: Sequence[Link], implied: Mapping[tuple[Tensor, int], int], pinned: Mapping[str, int]
+) -> dict[Tensor, Sequence[Dim]]:
     """The shapes of A's inputs, with each size that either model fixes or implies, and each name that either has."""
     found: dict[Tensor, list[Dim]] = {}
-    named: dict[str, int] = {}
+    named = dict(pinned)
     for link in links:
         shape = found[link.a] = list(link.a.shape if link.a.ranked or not link.b.ranked else link.b.shape)
         for axis, dim in enumerate(shape):
@@ -107,10 +101,22 @@ def declared_shapes(links: Sequence[Link], implied: Mapping[tuple[Tensor, int], 
             shape[axis] = [*sizes, *names, dim][0]
             if sizes and names and variables_of(names[0].name) == [names[0].name]:
                 named.setdefault(names[0].name, sizes[0])
-    return {
-        tensor: [named.get(dim.name, dim) if isinstance(dim, SymbolicDim) else dim for dim in shape]
-        for tensor, shape in found.items()
-    }
+    known = {*named, *(dim.name for shape in found.values() for dim in shape if isinstance(dim, SymbolicDim))}
+    return {tensor: [_resolved(dim, named, known) for dim in shape] for tensor, shape in found.items()}
+
+
+def _resolved(dim: Dim, sizes: Mapping[str, int], names: Collection[str]) -> Dim:
+    """With the sizes that are settled in its formula. `total_length` is `past_length` and `length` together."""
+    if isinstance(dim, int) or dim.name in sizes:
+        return dim if isinstance(dim, int) else sizes[dim.name]
+    rest = dim.name.removeprefix("total_")
+    formula = f"past_{rest} + {rest}" if rest != dim.name and rest in names and f"past_{rest}" in names else dim.name
+    if variables_of(formula) == [formula]:
+        return dim
+    size = evaluate_dim(formula, sizes)
+    if size is not None and size >= 0:
+        return size
+    return SymbolicDim(re.sub(r"\w+", lambda word: str(sizes.get(word[0], word[0])), formula))
 
 
 def is_dynamic(declared: Declared) -> bool:

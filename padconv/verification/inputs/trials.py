@@ -33,9 +33,6 @@ class Trials:
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
-    def run(self) -> list[Trial]:
-        return [trial for batch in self.batches() for trial in batch if not trial.extreme]
-
     def batches(self) -> Iterator[list[Trial]]:
         """A model with state starts afresh in each. Setting `links` between batches changes how B is fed."""
         if self.pair.options.inputs:
@@ -79,7 +76,7 @@ class _Filler:
         if not missing:
             return given
         self.generator = self.generator or Generator(self.pair, missing, self.pair.options.seed, wide=False)
-        shapes = next(sizes.sizings()).shapes(sizes.declared_shapes(missing, {}))
+        shapes = next(sizes.sizings()).shapes(sizes.declared_shapes(missing, {}, {}))
         values = given | self.generator.trial(shapes, number, recipes.UNIT).sample
         return {link.a: values[link.a] for link in self.links}
 

@@ -1,0 +1,1 @@
+"""Which branches, loops, bounds and suppressions of the two models the samples exercised."""

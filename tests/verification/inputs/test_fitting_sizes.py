@@ -1,0 +1,63 @@
+"""Sizes for dynamic dimensions that only fit each other in one way, and the steps of a decoder."""
+
+import numpy as np
+import pytest
+from support.making import onnx_file
+from support.nets import verdict
+from support.running import convert, data
+
+SUMMED = """(float[1,length] x, float[1,past_length] past, float[1,@] m) => (float[1,?] y)
+    { a = Concat<axis=1>(past, x) y = Mul(a, m) }"""
+DECODER = """(int64[B,S] input_ids, int64[B,T] attention_mask, int64[B,S] position_ids,
+    float[B,2,P,D] "past_key_values.0.key")
+    => (float[B,2,S,5] logits, float[B,2,T,D] "present.0.key") {
+    w = Gather(words, input_ids) p = Gather(places, position_ids) e = Add(w, p)
+    r = Reshape(e, heads) k = Transpose<perm=[0,2,1,3]>(r)
+    "present.0.key" = Concat<axis=2>(@)
+    t = Transpose<perm=[0,1,3,2]>("present.0.key") scores = MatMul(k, t)
+    m = Cast<to=1>(attention_mask) wide = Unsqueeze(m, middle) kept = Mul(scores, wide)
+    logits = MatMul(kept, "present.0.key") }"""
+PARTS = {"words": data(30, 10), "places": data(40, 10), "heads": [0, 0, 2, 5], "middle": [1, 2]}
+
+
+@pytest.mark.parametrize("name", ["past_length + length", "total_length"])
+def test_a_name_says_that_a_size_is_a_sum(tmp_path, name):
+    source = onnx_file(tmp_path / "a.onnx", SUMMED.replace("@", f'"{name}"'))
+    converted = convert(source)
+    for report in (verdict(source, converted), verdict(converted, source)):
+        assert report.ok and len(report.shapes) == 2
+        assert all(sizes["m"][1] == sizes["x"][1] + sizes["past"][1] for sizes in report.shapes)
+
+
+def test_a_dimension_is_pinned_by_name(tmp_path):
+    source = onnx_file(tmp_path / "a.onnx", SUMMED.replace("@", '"past_length + length"'))
+    report = verdict(source, source, dims={"length": 1})
+    assert (
+        report.ok and [(sizes["x"], sizes["m"][1] - sizes["past"][1]) for sizes in report.shapes] == [([1, 1], 1)] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "weights", "axis"),
+    [
+        ("N,L,F", "r = Relu(x) y = MatMul(r, w)", (13, 2), 2),
+        ("N,C,H,W", "y = Conv(x, w)", (2, 13, 1, 1), 1),
+        ("N,F,L", "t = Transpose<perm=[0,2,1]>(x) y = Add(t, w)", (13,), 1),
+    ],
+)
+def test_an_operator_implies_a_size(tmp_path, shape, body, weights, axis):
+    result = ",".join("?" * len(shape.split(",")))
+    source = onnx_file(tmp_path / "a.onnx", f"(float[{shape}] x) => (float[{result}] y) {{ {body} }}", w=data(*weights))
+    report = verdict(source, source)
+    assert report.ok and [sizes["x"][axis] for sizes in report.shapes] == [13, 13]
+
+
+def test_a_decoder_runs_over_several_steps(tmp_path):
+    source = onnx_file(tmp_path / "a.onnx", DECODER.replace("@", '"past_key_values.0.key", k'), **PARTS)
+    converted = convert(source)
+    for report in (verdict(source, converted), verdict(converted, source)):
+        assert report.ok and "the key-value cache was carried over 6 steps" in report.notes
+        caches = np.array([sizes["past_key_values.0.key"] for sizes in report.shapes])
+        assert caches[:, 2].tolist() == [0, 7, 8, 0, 5, 39] and (caches[:, 3] == 5).all()
+    backwards = onnx_file(tmp_path / "b.onnx", DECODER.replace("@", 'k, "past_key_values.0.key"'), **PARTS)
+    assert verdict(source, convert(backwards)).verdict == "mismatch"
