@@ -79,7 +79,8 @@ RESULT_SCALE_AT = _positions(
 INDICES_AT = _positions(
     (0, "EMBEDDING_LOOKUP"),
     (1, "Gather GatherElements GatherND ScatterND ScatterElements Scatter GATHER GATHER_ND"),
-    (1, "com.microsoft.GatherBlockQuantized"),
+    (1, "com.microsoft.GatherBlockQuantized STABLEHLO_GATHER STABLEHLO_SCATTER"),
+    (2, "TensorScatter"),
 )
 AXES_AT = _positions((1, "Squeeze Unsqueeze CumSum SUM MEAN CUMSUM"), (3, "Pad Slice"))
 DIVISOR_AT = _positions((1, "Div Mod DIV FLOOR_DIV FLOOR_MOD"))
@@ -92,7 +93,7 @@ SIZED_BY = _positions(
 COUNTS_FROM = SIZED_BY | _positions(
     (0, "Loop WHILE SCATTER_ND SPARSE_TO_DENSE"),
     (1, "Reshape Split OneHot Pow BitShift ReverseSequence LSTM GRU RNN NonMaxSuppression"),
-    (1, "RESHAPE POW RIGHT_SHIFT REVERSE_SEQUENCE " + " ".join(RESIZES)),
+    (1, "RESHAPE POW RIGHT_SHIFT REVERSE_SEQUENCE DILATE STABLEHLO_SHIFT_LEFT " + " ".join(RESIZES)),
 )
 
 

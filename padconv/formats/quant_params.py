@@ -19,8 +19,12 @@ def _described(node: Node, at: int) -> Quantization | None:
     scale, zero = node.input(at), node.input(at + 1)
     if scale.data is None or scale.data.size != 1 or (zero is not ABSENT and zero.data is None):
         return None
-    dtype = np.dtype(np.uint8) if zero is ABSENT else zero.dtype
-    usable = dtype.kind in "iu" and dtype.itemsize <= 2 and 0 < float(scale.data.item()) < np.inf
+    stored = node.input(0) if node.op in op_roles.DEQUANTIZERS else node.output
+    declared = stored.dtype if stored.dtype.kind in "iu" else np.dtype(np.uint8)
+    dtype = declared if zero is ABSENT else zero.dtype
+    # An inner int32 tensor is a sum, whose scale is far finer than float32 can follow.
+    widest = 4 if stored.producer is None else 2
+    usable = dtype.kind in "iu" and dtype.itemsize <= widest and 0 < float(scale.data.item()) < np.inf
     return Quantization.of(dtype, scale.data, 0 if zero is ABSENT else zero.data) if usable else None
 
 

@@ -24,9 +24,10 @@ def _spread(quant: Quantization, parameters: Array, shape: tuple[int, ...]) -> A
 
 
 def dequantize(stored: Array, quant: Quantization) -> Array:
+    """As float32, or as float64 where the integers have more bits than that holds."""
     exact = np.float32 if stored.itemsize <= 2 else np.float64
     centred = np.subtract(stored, _spread(quant, quant.zero_point, stored.shape), dtype=exact)
-    return np.asarray(centred * _spread(quant, quant.scale, stored.shape), np.float32)
+    return np.asarray(centred * _spread(quant, quant.scale, stored.shape), exact)
 
 
 def quantize(real: Array, quant: Quantization, dtype: Any = None) -> Array:

@@ -10,13 +10,11 @@ import numpy as np
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming
 from padconv.formats.quant_params import find_quant_params, quant_of
-from padconv.runtimes import arithmetic, workarounds
+from padconv.runtimes import arithmetic, auto_pad, unrounding, workarounds
 from padconv.schemas.graph import ABSENT, Array, Graph, Tensor
 from padconv.schemas.interface import cut
 from padconv.schemas.model import Model, Signature
 from padconv.schemas.quantization import Quantization
-
-_ONNX_DOUBLE = 11  # as a Cast's `to`
 
 
 def _computes_in_double(graph: Graph) -> bool:
@@ -25,7 +23,7 @@ def _computes_in_double(graph: Graph) -> bool:
     doubles = {tensor for tensor in graph.tensors() if tensor.dtype == np.float64}
     for node in graph.nodes:
         if node.op in op_roles.CASTS:
-            if node.attrs.get("to") == _ONNX_DOUBLE:
+            if node.attrs.get("to") == workarounds.ONNX_DOUBLE:
                 doubles.add(node.output)
         elif any(tensor in doubles and tensor in varying for tensor in node.inputs):
             if node.op in op_roles.COPIES:
@@ -45,9 +43,12 @@ class ModelFacts:
         self.changes = self._narrow(signature, outputs)  # how the graph that runs differs from the file
         self.graph = self.model.graph
         self.computes_in_double = _computes_in_double(self.graph)
-        self.rewrites = workarounds.rewrite(self.model)
+        self.rounding_layers = unrounding.unround(self.model)
+        self.rewrites = workarounds.rewrite(self.model)  # the changes that the file would also run without
+        if self.rounding_layers:
+            self.rewrites.append(unrounding.NOTE)
         self.changes += self.rewrites
-        self.windows = workarounds.misread_windows(self.model)
+        self.windows = auto_pad.misread_windows(self.model)
         if self.windows:
             self.changes.append("auto_pad as explicit pads, since ONNX Runtime misreads it here")
         self.quants = find_quant_params(self.graph, self.model.format)
@@ -80,6 +81,20 @@ class ModelFacts:
         }
 
     @property
+    def is_unrounded(self) -> bool:
+        return unrounding.NOTE in self.rewrites
+
+    def unround_integer_products(self) -> None:
+        """For ONNX's dynamic quantisation, beside a model that does not round in the same way. Before any run."""
+        if not unrounding.unround_integer_products(self.model):
+            return
+        read = self.graph.users()
+        self.quants = {t: quant for t, quant in self.quants.items() if t in read or t in self.graph.outputs}
+        if not self.is_unrounded:
+            self.rewrites.append(unrounding.NOTE)
+            self.changes.append(unrounding.NOTE)
+
+    @property
     def stateful(self) -> bool:
         return self.keeps_state or bool(self.states)
 
@@ -90,7 +105,7 @@ class ModelFacts:
     @cached_property
     def is_quantized(self) -> bool:
         """In its activations or only in its weights."""
-        if self.quants or self.rewrites:
+        if self.quants or self.is_unrounded:
             return True
         stored = {node.input(0) for node in self.graph.walk() if node.op in op_roles.DEQUANTIZERS}
         return bool(stored.difference(self.half_tensors))

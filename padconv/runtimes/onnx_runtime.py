@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from padconv.runtimes.session import Kernels, LoadError, RunError, refusing
 from padconv.schemas.graph import Array
 
 _FATAL_ONLY = 4
+_OLDEST_OPSET = 9  # an older model is not too new, whatever else is wrong with it
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -18,6 +20,24 @@ def is_unicode(path: Path) -> bool:
     try:
         str(path).encode()
     except UnicodeEncodeError:
+        return False
+    return True
+
+
+@cache
+def loads_opset(opset: int) -> bool:
+    """ONNX Runtime refuses a model that is newer than itself, even if no operator has changed since."""
+    import onnxruntime as ort
+    from onnx import TensorProto, helper
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
+    opsets = [helper.make_opsetid("", max(opset, _OLDEST_OPSET))]
+    try:
+        with refusing(LoadError):
+            model = helper.make_model_gen_version(graph, opset_imports=opsets)
+            ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    except LoadError:
         return False
     return True
 

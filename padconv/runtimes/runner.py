@@ -15,7 +15,7 @@ from padconv.formats.staging import write_model
 from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.litert import LiteSession
 from padconv.runtimes.onnx_reference import ReferenceSession
-from padconv.runtimes.onnx_runtime import OnnxSession
+from padconv.runtimes.onnx_runtime import OnnxSession, loads_opset
 from padconv.runtimes.session import Kernels, Session, Values
 from padconv.runtimes.session import LoadError as LoadError
 from padconv.runtimes.session import RunError as RunError
@@ -33,6 +33,7 @@ class _Way:
     note: str = ""
 
 
+_OPSETS_BACK = 16  # further than any ONNX Runtime that installs is behind
 _TFLITE_WAYS = (
     _Way("default"),
     _Way("plain", note="runs without XNNPACK, which refuses it"),
@@ -59,19 +60,32 @@ class Runner:
         self._ways = list(_TFLITE_WAYS if facts.lite else _ONNX_WAYS)  # the first is in use
         self._sessions: dict[object, Session] = {}
         self._windows_resolved_for: object = None
+        self._rounded = False
 
     @property
     def fallback(self) -> str:
         """What to tell the user if the model does not run in the usual way."""
         return self._ways[0].note
 
+    @property
+    def can_run_rounded(self) -> bool:
+        """Whether the model runs unrounded, and the untouched file would take the same inputs."""
+        return self.facts.is_unrounded and self.facts.changes == self.facts.rewrites
+
+    def as_it_is(self) -> bool:
+        """From now on `run` takes the untouched file, which rounds at run time, if there is such a one."""
+        self._rounded = self.can_run_rounded
+        self._sessions.pop("main", None)
+        return self._rounded
+
     def fall_back(self) -> bool:
         """Move on to the next way of running the model, if there is one."""
         if len(self._ways) == 1:
             return False
         del self._ways[0]
-        if not self.facts.lite:
-            _lower_opset(self.facts.model)
+        if not self.facts.lite and (opset := _loadable_opset(self.facts.model)):
+            self.facts.model.opsets[""] = opset
+            self._ways[0] = replace(self._ways[0], note=f"runs at opset {opset}, the newest that ONNX Runtime has")
         self._sessions.clear()
         return True
 
@@ -84,22 +98,31 @@ class Runner:
         return path
 
     def load(self) -> None:
+        """Raises LoadError if the file is refused, unless it is merely newer than the runtime."""
         self.announce()
-        self._session("main", self._main_graph(), self._ways[0].kernels)
+        too_new = False
+        while True:
+            try:
+                self._session("main", self._main_graph(), self._ways[0].kernels)
+                return
+            except LoadError:
+                too_new = too_new or (not self.facts.lite and not loads_opset(self.facts.model.opset))
+                if not (too_new and self.fall_back()):
+                    raise
 
     def run(self, samples: Sequence[Values]) -> list[Values]:
         """The outputs for each sample. A model with state starts afresh, and takes them as consecutive steps."""
         return self._run("main", self._main_graph(), self._ways[0].kernels, samples)
 
     def run_alternate_kernels(self, samples: Sequence[Values]) -> list[Values]:
-        """With the runtime's other kernels; or as the file is, if `run` takes a more exact form of it.
+        """With the runtime's other kernels; or as the file is, if `run` takes an unrounded form of it.
 
         Not after a fallback: such a model has only one way of running.
         """
         facts = self.facts
         graph = facts.graph if facts.changes else None
         kernels: Kernels = "plain" if facts.lite else "default"
-        if facts.lite and facts.rewrites and facts.changes == facts.rewrites:
+        if self.can_run_rounded:
             graph, kernels = None, "default"
         self._sessions.pop("main", None)  # a large model is in memory once at a time
         try:
@@ -114,7 +137,8 @@ class Runner:
 
     def _main_graph(self) -> Graph | None:
         """None stands for the untouched file."""
-        return self.facts.graph if self.facts.changes or self._ways[0].as_copy else None
+        changed = bool(self.facts.changes) and not self._rounded
+        return self.facts.graph if changed or self._ways[0].as_copy else None
 
     def _session(self, key: object, graph: Graph | None, kernels: Kernels) -> Session:
         if key not in self._sessions:
@@ -188,14 +212,14 @@ def forget_declared_shapes(tensors: Sequence[Tensor]) -> None:
             tensor.ranked = False
 
 
-def _lower_opset(model: Model) -> None:
-    """ONNX Runtime refuses an opset that is newer than itself, even if no operator has changed since."""
+def _loadable_opset(model: Model) -> int | None:
+    """An older opset that means the same for this model, if ONNX Runtime is too old for its own."""
     from padconv.formats.onnx.shapes import unchanged_between
-    from padconv.formats.onnx.write import NEWEST_OPSET
 
+    older = range(model.opset, max(model.opset - _OPSETS_BACK, 0), -1)
+    opset = next((n for n in older if loads_opset(n)), model.opset)
     operators = {node.op for node in model.graph.walk()}
-    if model.opset > NEWEST_OPSET and unchanged_between(operators, NEWEST_OPSET, model.opset):
-        model.opsets[""] = NEWEST_OPSET
+    return opset if opset < model.opset and unchanged_between(operators, opset, model.opset) else None
 
 
 def _dense(graph: Graph) -> Graph:

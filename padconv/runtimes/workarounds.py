@@ -5,29 +5,13 @@ Each rewrite changes the model in place, and returns what to tell the user, or N
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.runtimes import arithmetic
-from padconv.schemas.graph import ABSENT, FLOAT, Node, Tensor
+from padconv.schemas.graph import ABSENT, OPAQUE, Node, Tensor
 from padconv.schemas.model import Model
 
-
-def _float_weights(model: Model) -> str | None:
-    """Given float activations, LiteRT rounds them to 8 bits at run time, and each kernel set does so differently."""
-    changed = False
-    for node in model.graph.walk():
-        if node.op not in op_roles.WEIGHTED or op_roles.data_input(node).stored != FLOAT:
-            continue
-        for index, weights in enumerate(node.inputs):
-            if weights.quant and weights.data is not None:
-                real = arithmetic.dequantize(weights.data, weights.quant)
-                node.inputs[index] = Tensor.constant(real, name=f"{weights.name}/float")
-                changed = True
-    return "its weights dequantised, since LiteRT would round the activations at run time" if changed else None
+ONNX_DOUBLE = 11  # as a Cast's `to`
 
 
 def _pad_opset_2(model: Model) -> str | None:
@@ -63,64 +47,44 @@ def _mixes_signs(node: Node) -> bool:
     return unsigned_data and constant and weights.dtype == np.int8
 
 
+def _double_transforms(model: Model) -> str | None:
+    """Unless its length is a power of two, ONNX Runtime's float32 transform can be off by 1e-4 of its largest value."""
+    changed = False
+    for graph in model.graph.graphs():
+        nodes = []
+        for node in graph.nodes:
+            inexact = node.op in ("STFT", "DFT") and not _has_power_of_two_length(node)
+            nodes += _in_double(node) if inexact else [node]
+            changed |= inexact
+        graph.nodes = nodes
+    return "its Fourier transforms in float64, since ONNX Runtime's are inexact at some lengths" if changed else None
+
+
+def _has_power_of_two_length(node: Node) -> bool:
+    if node.op == "STFT":
+        window, stated = node.input(2), node.input(3)
+        length = window.size if stated is ABSENT and window.ranked else stated.scalar()
+    else:
+        length = node.input(1).scalar()
+    return length is not None and int(length).bit_count() == 1
+
+
+def _in_double(node: Node) -> list[Node]:
+    signal, nodes, inputs = node.inputs[0], [], list(node.inputs)
+    for index in (0, 2) if node.op == "STFT" else (0,):  # the signal and the window
+        if node.input(index) is not ABSENT:
+            nodes.append(Node("Cast", [inputs[index]], [undeclared()], {"to": ONNX_DOUBLE}))
+            inputs[index] = nodes[-1].output
+    transform = Node(node.op, inputs, [undeclared()], node.attrs, node.name)
+    return [*nodes, transform, Node("CastLike", [transform.output, signal], node.outputs)]
+
+
+def undeclared() -> Tensor:
+    """A new ONNX tensor, whose type and shape are left to the runtime."""
+    return Tensor(OPAQUE, (), ranked=False)
+
+
 def rewrite(model: Model) -> list[str]:
-    rewrites = [_float_weights] if model.format == "tflite" else [_pad_opset_2, _unsigned_weights]
-    return [note for change in rewrites if (note := change(model))]
-
-
-@dataclass(frozen=True)
-class AutoPad:
-    """An ONNX window whose pads are left to the runtime."""
-
-    node: Node
-    mode: str
-    extents: list[int]  # of the dilated kernel
-    strides: list[int]
-    output_padding: list[int]
-
-    def make_explicit(self, shapes: Mapping[str, Sequence[int | None]]) -> None:
-        """Replace `auto_pad` by the pads that the standard gives it for these sizes, if they are known."""
-        attrs = self.node.attrs
-        if self.node.op == "ConvTranspose":
-            axes = zip(self.extents, self.strides, self.output_padding)
-            before, after, extra = zip(*(arithmetic.same_crops(*axis, self.mode) for axis in axes))
-            attrs["output_padding"] = list(extra)
-        else:
-            sizes = [n for n in shapes.get(self.node.inputs[0].name, ())[2:] if n is not None]
-            if max(self.strides) == 1:
-                sizes = self.extents  # any size has the same pads
-            if len(sizes) != len(self.extents):
-                return
-            axes = zip(sizes, self.extents, self.strides)
-            before, after = zip(*(arithmetic.same_pads(*axis, self.mode) for axis in axes))
-        attrs["pads"] = [*before, *after]
-        attrs.pop("auto_pad", None)
-        attrs.pop("ceil_mode", None)
-
-
-def misread_windows(model: Model) -> list[AutoPad]:
-    """The `auto_pad` windows that ONNX Runtime refuses or misplaces."""
-    found = (_misread(node) for node in model.graph.nodes if node.op in op_roles.ONNX_WINDOWS)
-    return [window for window in found if window]
-
-
-def _misread(node: Node) -> AutoPad | None:
-    attrs = node.attrs
-    if attrs.get("auto_pad") not in ("SAME_UPPER", "SAME_LOWER") or attrs.get("output_shape"):
-        return None
-    declared = attrs.get("kernel_shape") or op_roles.weights_shape(node)[2:]
-    kernel = [k for k in declared if isinstance(k, int)]
-    rank = len(declared)
-    strides = list(attrs.get("strides") or [1] * rank)
-    dilations = list(attrs.get("dilations") or [1] * rank)
-    output_padding = list(attrs.get("output_padding") or [0] * rank)
-    if not rank or any(len(values) != rank for values in (kernel, strides, dilations, output_padding)):
-        return None  # the runtime will say what is wrong with it
-    if min(kernel + strides + dilations) < 1:
-        return None
-    extents = [(k - 1) * d + 1 for k, d in zip(kernel, dilations)]
-    skips_cells = any(extent < stride for extent, stride in zip(extents, strides))
-    dilated = max(dilations) > 1 and node.op != "ConvTranspose"
-    if skips_cells or dilated or any(output_padding):
-        return AutoPad(node, attrs["auto_pad"], extents, strides, output_padding)
-    return None
+    if model.format == "tflite":
+        return []
+    return [note for change in (_pad_opset_2, _unsigned_weights, _double_transforms) if (note := change(model))]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from padconv.formats.containers.source import naming
+from padconv.runtimes.unrounding import rounds_explicitly
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.interface import pin, pin_dims
 from padconv.schemas.model import Model
@@ -23,7 +24,9 @@ def open_pair(job: Job, scratch: Path, announce: Callable[[ComparedModel], None]
     a_name, b_name = file_names(job.a.label, job.b.label)
     a = ComparedModel(a_name, job.a, contents[0], signature, job.origin.outputs if job.origin else ())
     b = ComparedModel(b_name, job.b, contents[1], signature)
-    for model in (a, b):
+    for model, other in ((a, b), (b, a)):
+        if not rounds_explicitly(other.graph):
+            model.unround_integer_products()
         model.attach_runner(scratch, options.tflite_runtime, announce)
     pair = Pair(a, b, options, job.policy, job.origin)
     _check_signature(pair)

@@ -47,6 +47,10 @@ class Policy:
     # What float32 loses in a sum, as a share of the input's step: it has 24 bits, and a stored value at most 16.
     sum_noise: float = 2**-8
 
+    # A layer that rounds its float input to 8 bits at run time may be off by this share of its values, and beyond
+    # that by `noise_factor` times what the coarsest such rounding does. Kernels measure about 1%.
+    runtime_rounding: float = 0.05
+
     # Errors that point one way. The figures for 8-bit results are for each step that the operator is allowed.
 
     # The mean error in steps, and its part that grows with the value. Runtimes break ties differently, and in the mean

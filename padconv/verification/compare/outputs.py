@@ -124,7 +124,8 @@ class OutputComparison:
         for link in self.links:
             worst, trial = self.worst(link)
             label = trial.label if trial.extreme or self.pair.options.inputs else ""
-            rounding = max(moved.get(link, 0), self.spread.get(link, 0))
+            spread = 0 if self.pair.a.is_unrounded else self.spread.get(link, 0)
+            rounding = max(moved.get(link, 0), spread)
             found.append(OutputGap(link.a.name, worst, self.pair.step(link), rounding, sample=label))
         return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,14 +51,23 @@ def in_half_range(x: Array) -> Array:
 
 
 def _rounds_to_half(model: ComparedModel, other: ComparedModel) -> bool:
-    """Whether a model computes in float16, or stores in it weights that the other model has more exactly."""
+    """Whether a model computes in float16, or stores in it weights or scales that the other has more exactly."""
     if model.computes_in_half:
         return True
     halves = model.half_tensors
-    sizes = {tensor.size for tensor in halves}
-    wide = (t.data for t in other.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
+    if halves and not other.half_tensors and _count_finer(other, {t.size for t in halves}) > len(halves) // 2:
+        return True
+    # TFLite keeps the scales of blockwise weights in float16.
+    weights = (tensor for node in model.rounding_layers.values() for tensor in node.inputs)
+    scales = {t.quant.scale.size for t in weights if t.quant and t.quant.block_size}
+    return bool(scales) and _count_finer(other, scales) > 0
+
+
+def _count_finer(model: ComparedModel, sizes: Collection[int | None]) -> int:
+    """How many float32 constants of these sizes float16 cannot hold."""
+    constants = (t.data for t in model.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
     with np.errstate(over="ignore"):
-        return not other.half_tensors and sum((x.astype(np.float16) != x).any() for x in wide) > len(halves) // 2
+        return sum(1 for x in constants if (x.astype(np.float16) != x).any())
 
 
 class Pair:
