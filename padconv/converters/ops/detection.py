@@ -77,6 +77,9 @@ def detection_from_tflite(
     if not all(0 < options[key] < 2**31 for key in _COUNTS):
         raise InvalidInputError("its counts of classes and detections have to be positive")
     classes, most, each = (int(options[key]) for key in _COUNTS)
+    per_class = options.get("detections_per_class", 100)  # the kernel's default
+    if not 0 < per_class < 2**31 or classes > symbolic.fixed(predictions.shape[2]):
+        raise InvalidInputError(f"it cannot keep {per_class} detections for each of {classes} classes")
     scales = np.array([options[f"{key}_scale"] for key in "yxhw"], FLOAT)
     shift, growth = b.split(b.div(b.slice(b.squeeze(encodings, 0), 1, 0, 4), scales), 1, [2, 2])
     middle, size = b.split(b.requantize(anchors, None), 1, [2, 2])
@@ -88,19 +91,19 @@ def detection_from_tflite(
         _next_to(options["nms_score_threshold"], -math.inf),
     )
     if options.get("use_regular_nms"):
-        rows = _selected(b, boxes, b.transpose(scores, (1, 0)), options.get("detections_per_class", 100), *thresholds)
+        rows = _selected(b, boxes, b.transpose(scores, (1, 0)), int(per_class), *thresholds)
         found = b.op("GatherND", scores, b.gather(rows, [2, 1], 1))
         count = most - at_least(most - b.dim(found, 0), 0)
-        best, order = (
-            b.slice(t, 0, 0, count) for t in b.ops("TopK", b.pad(found, [(0, most)], fill=-math.inf), b.vector([most]))
-        )
+        ranked = b.ops("TopK", b.pad(found, [(0, most)], fill=-math.inf), b.vector([most]))
+        best, order = (b.slice(t, 0, 0, count) for t in ranked)
         labels, picked = (b.gather(b.gather(rows, column, 1), order) for column in (1, 2))
     else:
         if each != 1:
             raise UnsupportedError("LiteRT's releases lay out several classes for each detection differently")
         top = b.reduce("Max", scores, [1], False)
         picked = b.gather(_selected(b, boxes, b.unsqueeze(top, 0), most, *thresholds), 2, 1)
-        best, labels, count = b.gather(top, picked), b.gather(b.op("ArgMax", scores, axis=1), picked), b.dim(picked, 0)
+        best, count = b.gather(top, picked), b.dim(picked, 0)
+        labels = b.gather(b.op("ArgMax", scores, axis=1), picked)
     results = b.gather(boxes, picked), b.cast(labels, FLOAT), best
     return [*(b.unsqueeze(_filled(b, t, most * each), 0) for t in results), b.cast(b.vector([count]), FLOAT)]
 
@@ -148,7 +151,9 @@ def nms_from_onnx(
     if not isinstance(scores.shape[2], int):  # there may be no box, and `_ranked` needs one
         boxes, scores = b.pad_axes(boxes, {1: (0, 1)}), b.pad_axes(scores, {2: (0, 1)}, -math.inf)
     images, classes, total = b.sizes(scores)
-    limit = b.length(b.op("Min", b.op("Max", b.reshape(most, [1]), 0), total)) if most is not None and most.size else 0
+    limit: Length = 0
+    if most is not None and most.size:
+        limit = b.length(b.op("Min", b.op("Max", b.reshape(most, [1]), 0), total))
     if limit == 0:
         return Tensor.constant(np.zeros((0, 3), INT64))
     overlap = b.reshape(overlap, []) if overlap is not None and overlap.size else Tensor.constant(0, FLOAT)

@@ -18,7 +18,7 @@ from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.common.forms import merge_axes, plain, requantize_to_output, runs
 from padconv.converters.registry import Handler, from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import code_of, dtype_of
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, DType, Tensor, name_set
 
 # IR operator: TFLite's name for it.
@@ -150,6 +150,8 @@ def pow_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, broadcast: int = 0) 
 
 @from_onnx("BitShift")
 def bit_shift_from_onnx(b: OnnxFrontend, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+    if direction not in ("LEFT", "RIGHT"):
+        raise InvalidInputError(f"'{direction}' is no direction")
     if x.dtype.kind != "u" or y.value.max(initial=0) >= 8 * x.dtype.itemsize:
         raise UnsupportedError("only shifts of unsigned integers by less than their width are supported")
     return b.op("RightShift", x, y) if direction == "RIGHT" else b.mul(x, np.left_shift(np.ones_like(y.value), y.value))

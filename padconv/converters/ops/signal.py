@@ -144,8 +144,8 @@ def mel_matrix_from_onnx(
     b: OnnxFrontend, bands: Tensor, length: Tensor, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
 ) -> Tensor:
     """Triangles whose corners lie on whole bins. The number of bands may be known only at run time."""
-    if low.size != 1 or high.size != 1:
-        raise InvalidInputError("each of its edges has to be one number")
+    if any(t.size != 1 for t in (bands, low, high)) or not 0 <= low.value.item() <= high.value.item() < np.inf:
+        raise InvalidInputError("it needs one count of bands, and two frequencies in rising order")
     size, count = _positive(length, "length"), b.length(bands)
     first, last = (float(np.log1p(edge.value.item() / 700)) for edge in (low, high))
     exact = np.dtype(np.float64) if isinstance(count, int) else FLOAT  # float64 where it folds to a constant
