@@ -82,6 +82,10 @@ class Engine(ABC):
     @abstractmethod
     def facts(self) -> Facts: ...
 
+    def probed_placement(self) -> Placement | None:
+        """A fuller one than `facts` has, where that takes more models to be compiled. Those may crash the engine."""
+        return None
+
     @classmethod
     def explain(cls, message: str, log: str) -> str:
         """The cause of a failure, from the engine's exception and from what it printed."""

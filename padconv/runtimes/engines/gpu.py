@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from padconv.runtimes.engines import gpu_placement
-from padconv.runtimes.engines.base import Engine, EngineMissing, Facts, Log, import_engine
+from padconv.runtimes.engines.base import Engine, EngineMissing, Facts, Log, Placement, import_engine
 from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model, Signature
 
@@ -94,8 +94,11 @@ class Gpu(Engine):
         return [_read(buffer, tensor) for buffer, tensor in zip(self.outputs, self.graph.outputs)]
 
     def facts(self) -> Facts:
-        placement = gpu_placement.find(self.graph, self.compile_log, self._log_of)
+        placement = Placement(gpu_placement.count_on_cpu(self.graph, self.compile_log))
         return Facts(version("ai-edge-litert"), placement, has_float16=_has_float16())
+
+    def probed_placement(self) -> Placement:
+        return gpu_placement.find(self.graph, self.compile_log, self._log_of)
 
     def _log_of(self, graph: Graph) -> str:
         self.log.clear()

@@ -15,18 +15,22 @@ _STARTED = "-based API from graph"
 _STRANDED = "the accelerator takes only the longest run of operators that it supports"
 
 
+def count_on_cpu(graph: Graph, log: str) -> int:
+    """`log` is from compiling the graph. It has no count if the accelerator took everything, or if it gave up."""
+    if count := _COUNT.search(log):
+        return int(count[1])
+    return 0 if _STARTED in log else len(graph.nodes)
+
+
 def find(graph: Graph, log: str, log_of: Callable[[Graph], str]) -> Placement:
-    """`log` is from compiling the graph. `log_of` compiles another one."""
-    count = _COUNT.search(log)
-    if count is None:
-        # It is silent when it takes everything, and also when it gives up.
-        return Placement(0 if _STARTED in log else len(graph.nodes))
+    """`log_of` compiles another graph."""
+    count = count_on_cpu(graph, log)
     refused = _refused(graph, _refusals(log), log_of)
     taken = _longest_run(graph, refused)
     left = [node for node in graph.nodes if node not in taken]
-    if len(left) != int(count[1]):  # it split the graph in some other way
+    if len(left) != count:  # it split the graph in some other way
         left = list(refused)
-    return Placement(int(count[1]), {node.output.name: refused.get(node, _STRANDED) for node in left if node.outputs})
+    return Placement(count, {node.output.name: refused.get(node, _STRANDED) for node in left if node.outputs})
 
 
 def _refusals(log: str) -> dict[str, str]:

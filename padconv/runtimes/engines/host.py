@@ -28,7 +28,9 @@ class _Host:
             self.engine = ENGINES[name](argument, self.log)
             return None
         assert self.engine is not None
-        return self.engine.run(argument) if action == "run" else self.engine.facts()
+        if action == "run":
+            return self.engine.run(argument)
+        return self.engine.facts() if action == "facts" else self.engine.probed_placement()
 
 
 def main(log: Log) -> None:

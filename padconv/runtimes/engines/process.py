@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,6 +66,9 @@ class EngineProcess:
 
     def facts(self) -> Facts:
         facts: Facts = self._ask("facts", None, LoadError)
+        if facts.placement and facts.placement.on_cpu:
+            with contextlib.suppress(RunError):  # the count still stands
+                facts = replace(facts, placement=self._ask("probe", None, RunError) or facts.placement)
         return facts
 
     def _ask(self, action: str, argument: object, failure: type[RunError]) -> Any:
