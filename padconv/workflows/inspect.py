@@ -103,7 +103,7 @@ def _scheme(model: Model, quants: Mapping[Tensor, Quantization]) -> str:
 def _weight_scheme(reader: Node, weights: Tensor) -> str:
     if quant := weights.quant:
         kind, block, per_channel = (
-            "int4" if quant.packed else quant.dtype.name,
+            "int4" if quant.bits == 4 else quant.dtype.name,
             quant.block_size,
             quant.axis is not None,
         )
