@@ -25,7 +25,7 @@ WEIGHTED = name_set(
     "BIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN SVDF "
     "CUSTOM:Convolution2DTransposeBias com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul "
     "com.microsoft.QGemm com.microsoft.MatMulNBits com.microsoft.DynamicQuantizeLSTM "
-    "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
+    "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.QAttention"
 )
 SUMS = name_set("ReduceMean ReduceSum MEAN SUM")
 # Taking a mean from values that are nearly equal leaves few bits, and dividing by their spread then enlarges the rest.
@@ -66,7 +66,9 @@ DATA_AT = _positions(
 # Its weights, where they are not the second input.
 WEIGHTS_AT = _positions((3, "QLinearConv QLinearMatMul com.microsoft.QGemm"))
 WEIGHTS_ZERO_POINT_AT = _positions(
-    (3, "MatMulInteger ConvInteger"), (5, "QLinearConv QLinearMatMul com.microsoft.QGemm")
+    (3, "MatMulInteger ConvInteger"),
+    (5, "QLinearConv QLinearMatMul com.microsoft.QGemm com.microsoft.MatMulIntegerToFloat"),
+    (7, "com.microsoft.QAttention"),
 )
 # The scale of its result, which the zero point follows. Any other QLinear operator has one data input, and so 3.
 RESULT_SCALE_AT = _positions(

@@ -12,7 +12,7 @@ import numpy as np
 
 from padconv.formats import op_roles
 from padconv.runtimes import arithmetic
-from padconv.runtimes.workarounds import undeclared
+from padconv.runtimes.workarounds import expand, undeclared
 from padconv.schemas.graph import ABSENT, FLOAT, Array, Graph, Node, Tensor
 from padconv.schemas.model import Model
 
@@ -77,17 +77,15 @@ def rounds_explicitly(graph: Graph) -> bool:
 
 def unround_integer_products(model: Model) -> bool:
     """Multiply the unrounded input where ONNX has DynamicQuantizeLinear, an integer product and a cast to float."""
-    changed = False
-    for graph in model.graph.graphs():
-        users, nodes = graph.users(), []
-        for node in graph.nodes:
-            readers = users.get(node.output, []) if node.op in _FLOAT_FORMS else []
-            only_cast = bool(readers) and all(reader.op == "Cast" for reader in readers)
-            instead = _float_product(node) if only_cast and node.output not in graph.outputs else None
-            nodes += instead or [node]
-            changed |= instead is not None
-        graph.nodes = nodes
-    return changed
+    users = {tensor: nodes for graph in model.graph.graphs() for tensor, nodes in graph.users().items()}
+
+    def replacement(node: Node) -> list[Node] | None:
+        if node.op not in _FLOAT_FORMS or node.output in model.graph.outputs:
+            return None
+        only_cast = {reader.op for reader in users.get(node.output, ())} == {"Cast"}
+        return _float_product(node) if only_cast else None
+
+    return expand(model, replacement)
 
 
 def _float_product(node: Node) -> list[Node] | None:

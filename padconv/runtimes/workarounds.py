@@ -5,13 +5,15 @@ Each rewrite changes the model in place, and returns what to tell the user, or N
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from padconv.formats import op_roles
 from padconv.schemas.graph import ABSENT, OPAQUE, Node, Tensor
 from padconv.schemas.model import Model
 
-ONNX_DOUBLE = 11  # as a Cast's `to`
+_ONNX_FLOAT, ONNX_DOUBLE = 1, 11  # as a Cast's `to`
 
 
 def _pad_opset_2(model: Model) -> str | None:
@@ -42,21 +44,38 @@ def _mixes_signs(node: Node) -> bool:
         return False
     x, weights = node.input(0), op_roles.weights_input(node)
     zero = node.input(op_roles.WEIGHTS_ZERO_POINT_AT[node.op])
+    while x.producer is not None and x.op in op_roles.PLUMBING - op_roles.QUANTIZERS - op_roles.CASTS:
+        x = x.producer.inputs[0]
     unsigned_data = x.op == "DynamicQuantizeLinear" or np.uint8 in (x.dtype, node.input(2).dtype)
     constant = weights.data is not None and (zero is ABSENT or zero.data is not None)
     return unsigned_data and constant and weights.dtype == np.int8
 
 
+def _separate_rounding(model: Model) -> str | None:
+    """A value on the edge between two steps may round either way, so the rounded tensor has to be one to compare."""
+    changed = expand(model, _with_separate_rounding)
+    return "DynamicQuantizeMatMul as the operators that it fuses" if changed else None
+
+
+def _with_separate_rounding(node: Node) -> list[Node] | None:
+    if node.op != "com.microsoft.DynamicQuantizeMatMul":
+        return None
+    x, weights, scale, zero, bias = (node.input(index) for index in range(5))
+    rounding = Node("DynamicQuantizeLinear", [x], [undeclared(), undeclared(), undeclared()])
+    stored, x_scale, x_zero = rounding.outputs
+    product = Node("MatMulInteger", [stored, weights, x_zero, zero], [undeclared()], name=node.name)
+    sums = Node("Cast", product.outputs, [undeclared()], {"to": _ONNX_FLOAT})
+    scales = Node("Mul", [x_scale, scale], [undeclared()])
+    nodes = [rounding, product, sums, scales]
+    if bias is ABSENT:
+        return [*nodes, Node("Mul", [sums.output, scales.output], node.outputs)]
+    scaled = Node("Mul", [sums.output, scales.output], [undeclared()])
+    return [*nodes, scaled, Node("Add", [scaled.output, bias], node.outputs)]
+
+
 def _double_transforms(model: Model) -> str | None:
     """Unless its length is a power of two, ONNX Runtime's float32 transform can be off by 1e-4 of its largest value."""
-    changed = False
-    for graph in model.graph.graphs():
-        nodes = []
-        for node in graph.nodes:
-            inexact = node.op in ("STFT", "DFT") and not _has_power_of_two_length(node)
-            nodes += _in_double(node) if inexact else [node]
-            changed |= inexact
-        graph.nodes = nodes
+    changed = expand(model, _in_double)
     return "its Fourier transforms in float64, since ONNX Runtime's are inexact at some lengths" if changed else None
 
 
@@ -69,7 +88,9 @@ def _has_power_of_two_length(node: Node) -> bool:
     return length is not None and int(length).bit_count() == 1
 
 
-def _in_double(node: Node) -> list[Node]:
+def _in_double(node: Node) -> list[Node] | None:
+    if node.op not in ("STFT", "DFT") or not node.inputs or _has_power_of_two_length(node):
+        return None
     signal, nodes, inputs = node.inputs[0], [], list(node.inputs)
     for index in (0, 2) if node.op == "STFT" else (0,):  # the signal and the window
         if node.input(index) is not ABSENT:
@@ -77,6 +98,16 @@ def _in_double(node: Node) -> list[Node]:
             inputs[index] = nodes[-1].output
     transform = Node(node.op, inputs, [undeclared()], node.attrs, node.name)
     return [*nodes, transform, Node("CastLike", [transform.output, signal], node.outputs)]
+
+
+def expand(model: Model, replacement: Callable[[Node], list[Node] | None]) -> bool:
+    """Replace each node for which there is a replacement, and say whether there was any."""
+    changed = False
+    for graph in model.graph.graphs():
+        replacements = {node: replacement(node) for node in graph.nodes}
+        graph.nodes = [new for node in graph.nodes for new in replacements[node] or [node]]
+        changed |= any(replacements.values())
+    return changed
 
 
 def undeclared() -> Tensor:
@@ -87,4 +118,5 @@ def undeclared() -> Tensor:
 def rewrite(model: Model) -> list[str]:
     if model.format == "tflite":
         return []
-    return [note for change in (_pad_opset_2, _unsigned_weights, _double_transforms) if (note := change(model))]
+    rewrites = (_pad_opset_2, _separate_rounding, _unsigned_weights, _double_transforms)
+    return [note for change in rewrites if (note := change(model))]

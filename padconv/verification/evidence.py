@@ -52,7 +52,7 @@ class Evidence:
     sizes: int = 1  # how many sets of input shapes the samples had
     explicit: bool = False  # the user stated a tolerance, so the outputs alone decide
     low_precision: bool = False  # quantised or float16, so that right models drift apart from end to end
-    narrowed: bool = False  # only one model computes in float64, so that its rounding explains nothing
+    double: bool = False  # a model computes in float64, so that float32's rounding explains nothing
     strict: bool = False
 
     outputs: list[OutputGap] = field(default_factory=list)

@@ -15,6 +15,8 @@ from padconv.verification.compare.bias import BiasMeter
 from padconv.verification.compare.layerwise import Finding, LayerwiseComparison
 from padconv.verification.compare.noise import noisy_runs
 from padconv.verification.compare.outputs import OutputComparison, largest_change
+from padconv.verification.compare.stress import exercise
+from padconv.verification.coverage.tracker import Coverage
 from padconv.verification.diagnosis.fault import operator_gap
 from padconv.verification.evidence import Evidence, OutputGap
 from padconv.verification.inputs.trials import Trial
@@ -38,6 +40,7 @@ class Examination:
         self.pair, self.inputs, self.links, self.evidence, self.advance = pair, inputs, outputs, evidence, advance
         self.layerwise = LayerwiseComparison(pair, inputs, outputs)
         self.biases = BiasMeter(pair)
+        self.coverage = Coverage(pair)
         self.first: OutputComparison  # the first batch's ordinary samples
         self.worst: OutputComparison  # those of the batch whose outputs are furthest apart
         self.results: dict[Link, Output] = {}  # each output on its worst sample
@@ -49,8 +52,8 @@ class Examination:
         self.notes: list[str] = []
 
     def compare_outputs(self, trials: Sequence[Trial]) -> OutputComparison:
-        """Of the ordinary samples. On an extreme one the outputs alone prove nothing, unless float64 was narrowed."""
-        ordinary = [trial for trial in trials if not trial.extreme or (self.pair.narrowed and not self.pair.explicit)]
+        """Of the ordinary samples. On an extreme one the outputs alone prove nothing, but for float64 inputs."""
+        ordinary = [trial for trial in trials if not trial.extreme or (self.pair.double and not self.pair.explicit)]
         outputs = OutputComparison(self.pair, self.inputs, self.links, ordinary)
         everything = OutputComparison(self.pair, self.inputs, self.links, trials)
         if not self.results:
@@ -90,6 +93,8 @@ class Examination:
         self.evidence.outputs += gaps
         if wide and not self.finding:
             self._judge_extremes(wide)
+        if not self.finding:
+            self.finding = exercise(self.coverage, self.layerwise, trials)
 
     def _trace(self, outputs: OutputComparison, wide: OutputComparison | None, trials: Sequence[Trial]) -> None:
         if self.pair.stateful:
@@ -113,7 +118,7 @@ class Examination:
                     self._note_biases()
         except (RunError, UnsupportedError) as error:
             self.evidence.warnings.append(f"inner tensors could not be compared: {error}")
-            self.evidence.operators, self.unreadable = [], True
+            self.evidence.operators, self.layerwise.checks, self.unreadable = [], {}, True
             return
         checks = self.layerwise.worst_checks()
         self.evidence.operators = [operator_gap(self.pair, check, self.biases.bias(check)) for check in checks]

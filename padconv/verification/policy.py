@@ -101,6 +101,13 @@ class Policy:
     # Below this, `atol` would hide a fault of 0.1%, so the tensors before the output are examined too.
     faint: float = 1e-3
 
+    # Outputs that were stored with a sample.
+
+    # Another framework computed them, and ONNX's own test runner allows this share.
+    stored_rtol: float = 1e-3
+    # The same for a quantised or float16 model, whose runtimes drift apart from end to end.
+    stored_rtol_low_precision: float = 0.1
+
     # Targets.
 
     # An engine's output may drift this many times as far as it does in a run whose every operator was within its limit.

@@ -104,7 +104,7 @@ def is_rounding(output: OutputGap, evidence: Evidence, policy: Policy) -> bool:
         return error <= policy.inconclusive_amplification * rounding
     if evidence.low_precision:
         return error <= policy.noise_factor * rounding + output.last_limit
-    plain = not evidence.narrowed and all(_merely_rounds(operator, policy) for operator in evidence.operators)
+    plain = not evidence.double and all(_merely_rounds(operator, policy) for operator in evidence.operators)
     return (plain and math.isfinite(error)) or error <= policy.amplification * rounding
 
 

@@ -168,6 +168,9 @@ class _Verifier:
             report.steps = [step_of_check(pair, check) for check in examination.layerwise.worst_checks()]
         if examination.finding and (evidence.failing() or not pair.explicit):
             self._blame(examination.finding)
+        elif not evidence.differences:
+            report.coverage = examination.coverage.result([link.a for link in examination.constant])
+            evidence.gaps += map(str, report.coverage.gaps)
         if self.options.detail:
             report.heat_maps += output_heat_maps(examination.worst)
 
@@ -211,8 +214,8 @@ class _Verifier:
 
 def _describe(pair: Pair, evidence: Evidence) -> None:
     evidence.reference, evidence.explicit = pair.a.name, pair.explicit
-    evidence.low_precision, evidence.narrowed = pair.low_precision, pair.narrowed
-    if pair.narrowed:
+    evidence.low_precision, evidence.double = pair.low_precision, pair.double
+    if pair.a.computes_in_double != pair.b.computes_in_double:
         wide, narrow = (pair.a, pair.b) if pair.a.computes_in_double else (pair.b, pair.a)
         evidence.warnings.append(f"{wide} computes in float64 and {narrow} does not, so only about 7 digits agree")
     if pair.origin is None and pair.a.is_quantized != pair.b.is_quantized:

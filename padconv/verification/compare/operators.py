@@ -64,7 +64,7 @@ def measure(
         if usual.rtol and not apart.problem:
             if apart.passed:
                 tolerance = _by_channel(want, got, usual, apart, drift, pair.policy)
-            elif (normalises or extreme) and not pair.narrowed:
+            elif (normalises or extreme) and not pair.double:
                 tolerance = _with_cancellation(usual, apart, float(drift(0).max()), extreme, pair.policy)
         found.append((tolerance, apart if tolerance is usual else gap(want, got, tolerance)))
     return max(found, key=lambda each: each[1].excess)[0], [apart for _, apart in found]

@@ -80,7 +80,9 @@ class Pair:
         self.origin = origin  # if padconv made B, its interface has to be A's to the letter
         self.stateful = a.stateful or b.stateful
         self.half = _rounds_to_half(a, b) or _rounds_to_half(b, a)
-        self.narrowed = a.computes_in_double != b.computes_in_double
+        # Where float64 is asked for, what float32 loses is a difference and no mere rounding.
+        takes_double = a.computes_in_double and any(tensor.dtype == np.float64 for tensor in a.inputs)
+        self.double = takes_double or a.computes_in_double != b.computes_in_double
         self.nudge = policy.half_nudge if self.half else policy.nudge
         self.explicit = options.rtol is not None or options.atol is not None
         self.low_precision = bool(a.quants or b.quants or self.half) and not self.explicit
