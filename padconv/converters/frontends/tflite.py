@@ -14,7 +14,7 @@ from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
 from padconv.converters.frontends.checks import check_tflite_node
 from padconv.converters.frontends.tflite_complex import complex_handler
-from padconv.converters.frontends.tflite_int32 import is_wide, rescale, without_wide_scales
+from padconv.converters.frontends.tflite_int32 import is_wide, rescale, without_wide_scale, without_wide_scales
 from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Context
 from padconv.formats import op_roles
@@ -84,9 +84,8 @@ class TFLiteFrontend(Frontend):
         return super().value(tensor)
 
     def main(self, graph: Graph) -> Graph:
-        inputs = [tensor.like() for tensor in graph.inputs]
-        arguments = [self._stored(tensor, tensor.quant) if is_wide(tensor) else tensor for tensor in inputs]
-        outputs = self.inline(graph, arguments, progress=True)
+        inputs = [without_wide_scale(tensor).like() for tensor in graph.inputs]
+        outputs = self.inline(graph, inputs, progress=True)
         # A float output may still be quantised, as DEQUANTIZE leaves it so for the passes to see.
         outputs = [y if is_wide(out) else self.requantize(y, out.quant) for y, out in zip(outputs, graph.outputs)]
         return Graph(inputs, self.nodes, outputs, graph.name)

@@ -8,11 +8,9 @@ from __future__ import annotations
 import copy
 import math
 
-import numpy as np
-
 from padconv.converters.ir.builder import Builder
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, INT32, Node, Tensor
+from padconv.schemas.graph import INT32, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 
@@ -20,14 +18,15 @@ def is_wide(tensor: Tensor) -> bool:
     return tensor.quant is not None and tensor.quant.bits > 16 and tensor.data is None
 
 
+def without_wide_scale(tensor: Tensor) -> Tensor:
+    return Tensor(tensor.stored, tensor.shape, tensor.name) if is_wide(tensor) else tensor
+
+
 def without_wide_scales(node: Node) -> Node:
     """The node as kernels other than QUANTIZE see it."""
-
-    def plain(tensor: Tensor) -> Tensor:
-        return Tensor(tensor.stored, tensor.shape, tensor.name) if is_wide(tensor) else tensor
-
     seen = copy.copy(node)
-    seen.inputs, seen.outputs = [plain(t) for t in node.inputs], [plain(t) for t in node.outputs]
+    seen.inputs = [without_wide_scale(tensor) for tensor in node.inputs]
+    seen.outputs = [without_wide_scale(tensor) for tensor in node.outputs]
     return seen
 
 
@@ -38,23 +37,22 @@ def rescale(b: Builder, x: Tensor, source: Tensor, result: Tensor) -> Tensor:
         raise UnsupportedError(f"LiteRT does not quantise {source.stored} to {result.stored}")
     if before.axis is not None or after.axis is not None:
         raise UnsupportedError("its int32 tensor is quantised per channel")
-    if is_wide(source):
-        # DequantizeLinear takes int32, but no zero point with it.
-        return b.op("Real", _offset(b, b.cast(x, INT32), -int(before.zero_point[0])), quant=_centred(before))
+    if not is_wide(source):
+        b.context.note(f"'{result.name}' is int32 with scale {after.step:.7g}, which ONNX has no way to record")
+        return _widened(b, x, before, after)
+    real = b.op("Real", b.cast(x, INT32), quant=Quantization.of(INT32, before.scale))
+    # DequantizeLinear takes int32, but no zero point with it.
+    return real if before.symmetric else b.sub(real, int(before.zero_point[0]) * before.step)
+
+
+def _widened(b: Builder, x: Tensor, before: Quantization, after: Quantization) -> Tensor:
+    """QuantizeLinear cannot give int32. The ratio's whole part multiplies exactly, and its fraction fits float32."""
     ratio = before.step / after.step
-    if ratio * 2**before.bits > 2**32:
+    if ratio >= 2**31:
         raise UnsupportedError("the ratio of its scales overflows int32")
-    steps = _offset(b, b.cast(b.op("Raw", x, quant=before), INT32), -int(before.zero_point[0]))
-    # QuantizeLinear cannot give int32. The ratio's whole part multiplies exactly, and its fraction fits float32.
     fraction, whole = math.modf(ratio)
-    rounded = b.op("Floor", b.add(b.mul(b.cast(steps, FLOAT), fraction), 0.5))
-    b.context.note(f"'{result.name}' is int32 with scale {after.step:.9g}, which ONNX has no way to record")
-    return _offset(b, b.add(b.mul(steps, int(whole)), b.cast(rounded, INT32)), int(after.zero_point[0]))
-
-
-def _offset(b: Builder, x: Tensor, amount: int) -> Tensor:
-    return b.add(x, np.array(amount).astype(INT32)) if amount else x
-
-
-def _centred(quant: Quantization) -> Quantization:
-    return Quantization.of(INT32, quant.scale)
+    steps = b.op("Round", b.div(x, before.step))
+    y = b.cast(b.op("Floor", b.add(b.mul(steps, fraction), 0.5)), INT32)
+    if whole:
+        y = b.add(y, b.mul(b.cast(steps, INT32), int(whole)))
+    return y if after.symmetric else b.add(y, int(after.zero_point[0]))
