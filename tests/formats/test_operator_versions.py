@@ -9,7 +9,8 @@ from support.running import read
 
 from padconv.formats.tflite.releases import newest_versions, oldest_runtime, operator_versions
 from padconv.formats.tflite.schema import OPERATOR_CODES
-from padconv.schemas.graph import ABSENT, Node, Tensor
+from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
+from padconv.schemas.model import Model
 from padconv.schemas.quantization import Quantization
 
 
@@ -109,12 +110,13 @@ def test_operator_versions_follow_tflite(tmp_path, op, inputs, output, options, 
 
 
 BLOCKS = Quantization.blockwise(np.ones((2, 1)), axis=1, block_size=32, bits=4)
+BLOCKWISE = Tensor.constant(np.ones((2, 32), np.int8), quant=BLOCKS)
 # With the version that TensorFlow's converter gives these, tflite-runtime 2.14 loads them and then fails.
 FAIL_ON_2_14 = [
     *((op, [F16, INDEX], F16) for op in ("GATHER", "GATHER_ND", "PAD", "PADV2", "REVERSE_V2")),
     ("EMBEDDING_LOOKUP", [INDEX, F16], F16),
     ("FILL", [INDEX, plain("uint8", 0)], plain("uint8")),
-    ("FULLY_CONNECTED", [F32, Tensor.constant(np.ones((2, 32), np.int8), quant=BLOCKS), F32], F32),
+    ("FULLY_CONNECTED", [F32, BLOCKWISE, F32], F32),
     ("FULLY_CONNECTED", [I8, quant(KERNEL, [1, 2], bits=4), I32], I8),
     ("GELU", [I16], I16),
     ("MUL", [plain("float32", 7), F32], plain("float32", 7)),
@@ -150,7 +152,7 @@ def test_the_installed_runtime_loads_every_version_of_an_older_one(tmp_path):
 @pytest.mark.parametrize(
     ("versions", "release"),
     [
-        ({"CONV_2D": 1, "CUSTOM:Mine": 7}, "TensorFlow Lite 2.7"),
+        ({"CONV_2D": 1, "CUSTOM:Mine": 7}, "TensorFlow Lite 2.7 or older"),
         ({"CONV_2D": 6, "GELU": 1}, "TensorFlow Lite 2.9"),
         ({"SLICE": 6}, "TensorFlow Lite 2.14"),
         ({"STABLEHLO_COMPOSITE": 1}, "LiteRT 1.0.0"),
@@ -160,7 +162,14 @@ def test_the_installed_runtime_loads_every_version_of_an_older_one(tmp_path):
     ],
 )
 def test_the_oldest_runtime(versions, release):
-    assert oldest_runtime(versions) == release
+    nodes = [Node(op, [F32, F32], [F32.like()], version=version) for op, version in versions.items()]
+    assert oldest_runtime(Model("tflite", Graph([], nodes))) == release
+
+
+@pytest.mark.parametrize(("weights", "release"), [(W4, "TensorFlow Lite 2.13"), (BLOCKWISE, "LiteRT 1.2.0")])
+def test_weights_may_need_more_than_the_declared_version(weights, release):
+    node = Node("FULLY_CONNECTED", [F32, weights, F32], [F32.like()], version=1)
+    assert oldest_runtime(Model("tflite", Graph([], [node]))) == release
 
 
 def test_an_operator_counts_with_its_highest_version(tmp_path):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from functools import cache
 
-from padconv.formats.tflite.schema import CUSTOM_PREFIX
+from padconv.formats.tflite.schema import CUSTOM_PREFIX, UNREADABLE
 from padconv.formats.tflite.versions import version_of
 from padconv.schemas.graph import Graph
+from padconv.schemas.model import Model
 
 # What each release added: an operator, or after a colon the newest version of one. Found by asking the PyPI wheels of
-# tflite-runtime and ai-edge-litert to load each version of each operator. Nothing before 2.7 was asked.
+# tflite-runtime and ai-edge-litert to load each version of each operator.
 _ADDED = {
-    "TensorFlow Lite 2.7": (
+    "TensorFlow Lite 2.7 or older": (
         "ABS:4 ADD:4 ADD_N ARG_MAX:2 ARG_MIN:2 ASSIGN_VARIABLE AVERAGE_POOL_2D:3 BATCH_MATMUL:4 BATCH_TO_SPACE_ND:3 "
         "BIDIRECTIONAL_SEQUENCE_LSTM:3 BIDIRECTIONAL_SEQUENCE_RNN:3 BROADCAST_ARGS BROADCAST_TO:3 CALL_ONCE CAST:2 "
         "CEIL COMPLEX_ABS CONCATENATION:3 CONV_2D:5 CONV_3D CONV_3D_TRANSPOSE COS CUMSUM DENSIFY DEPTHWISE_CONV_2D:6 "
@@ -68,6 +69,8 @@ _ADDED = {
     ),
 }
 RELEASES = list(_ADDED)
+# The first releases with features that have no version. Earlier ones load such a file, and then fail.
+_OFFSET_BUFFERS, _BLOCKWISE_WEIGHTS = "TensorFlow Lite 2.14", "LiteRT 1.2.0"
 
 
 @cache
@@ -90,10 +93,27 @@ def operator_versions(*graphs: Graph) -> dict[str, int]:
     return versions
 
 
-def oldest_runtime(versions: dict[str, int]) -> str | None:
-    """The first release that loads these operators, if any does. An application registers its own custom ones."""
+def oldest_runtime(model: Model) -> str | None:
+    """The first release that has what a TFLite model needs, if any has. Custom operators are the application's."""
+    if isinstance(model, dict):  # until inspect passes the model
+        return _with_versions(model, RELEASES)
+    graphs = [model.graph, *(graph for _, graph in model.signatures)]
+    nodes = [node for graph in graphs for node in graph.walk() if UNREADABLE not in node.attrs]
+    # Tools that quantise a finished file leave its versions as they were, so the types count too.
+    versions = operator_versions(*graphs)
+    for node in nodes:
+        versions[node.op] = max(versions[node.op], version_of(node))
+    first = RELEASES[0]
+    if any(tensor.quant and tensor.quant.block_size for node in nodes for tensor in node.inputs):
+        first = _BLOCKWISE_WEIGHTS
+    elif "buffer_location" in model.metadata.entries:
+        first = _OFFSET_BUFFERS
+    return _with_versions(versions, RELEASES[RELEASES.index(first) :])
+
+
+def _with_versions(versions: dict[str, int], releases: list[str]) -> str | None:
     builtins = {op: version for op, version in versions.items() if not op.startswith(CUSTOM_PREFIX)}
-    for release in RELEASES:
+    for release in releases:
         newest = newest_versions(release)
         if all(version <= newest.get(op, 0) for op, version in builtins.items()):
             return release

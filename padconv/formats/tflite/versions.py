@@ -32,7 +32,17 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     "EMBEDDING_LOOKUP": {"any": 5, "float32": 1, "int8": 1, "uint8": 1, "int4": 4},
     "EQUAL": {"int8": 2, "int16": 5},
     "EXP LOG SQRT REDUCE_PROD FLOOR_MOD": {"int8": 2, "int16": 2},
-    "FILL": {"any": 5, "float32": 1, "int32": 1, "int64": 1, "bool": 2, "int8": 3, "int16": 3, "float16": 4},
+    "FILL": {
+        "any": 5,
+        "float32": 1,
+        "int32": 1,
+        "int64": 1,
+        "bool": 2,
+        "object": 2,
+        "int8": 3,
+        "int16": 3,
+        "float16": 4,
+    },
     "FLOOR_DIV": {"float32": 2, "int8": 3, "int16": 3},
     "GATHER": {"int8": 2, "bool": 3, "int16": 4, "int4": 7, "float16": 7, "bfloat16": 7},
     "GATHER_ND": {"int16": 3, "bool": 5, "float16": 5, "bfloat16": 5},
@@ -134,12 +144,12 @@ def _versions(node: Node) -> Iterator[int]:
 
 def _particular(node: Node, x: Tensor) -> int:
     """What one operator alone has a version for."""
-    second = node.input(1)
+    second, y = node.input(1), node.output if node.outputs else ABSENT
     match node.op:
         case "BATCH_TO_SPACE_ND" | "SPACE_TO_BATCH_ND" if x.rank != 4:
             return 3
         case "CAST":
-            return max(_CASTS.get(_type(tensor), 1) for tensor in (x, node.output))
+            return max(_CASTS.get(_type(tensor), 1) for tensor in (x, y))
         case "CONV_2D" if x.shape[-1:] != second.shape[-1:]:
             return 6
         case "DEPTHWISE_CONV_2D" if any(node.attrs.get(f"dilation_{axis}_factor", 1) != 1 for axis in "hw"):
@@ -158,13 +168,13 @@ def _particular(node: Node, x: Tensor) -> int:
             return 6
         case "GATHER" | "GATHER_ND" if _type(second) == "int16":
             return 6 if node.op == "GATHER" else 4
-        case "MUL" if x.quant and second.quant and (out := node.output.quant):
-            return 3 if x.quant.step * second.quant.step >= out.step else 1
-        case "QUANTIZE" if _type(x) in ("int8", "uint8") and _type(node.output) == "int16":
+        case "MUL" if x.quant and second.quant and y.quant:
+            return 3 if x.quant.step * second.quant.step >= y.quant.step else 1
+        case "QUANTIZE" if _type(x) in ("int8", "uint8") and _type(y) == "int16":
             return 5
-        case "QUANTIZE" if _per_channel(node.output):
+        case "QUANTIZE" if _per_channel(y):
             return 3
-        case "QUANTIZE" if _type(node.output) == "int16":
+        case "QUANTIZE" if _type(y) == "int16":
             return 2
         case "TRANSPOSE_CONV" if node.input(3) is not ABSENT:
             return 3
