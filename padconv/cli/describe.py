@@ -46,7 +46,7 @@ def _description(found: dict[str, Any]) -> Iterator[str]:
     names = {op: f"{op}\0v{versions[op]}" if op in versions else op for op in found["operators"]}
     yield from _wrapped([f"{names[op]}\0x{count}" for op, count in found["operators"].items()])
     if found["format"] == "tflite":
-        yield f"oldest runtime that loads it: {found['oldest_runtime'] or 'none has all of its operators'}"
+        yield f"oldest runtime: {found['oldest_runtime'] or 'none has all of its operators'}"
     yield f"pads ({len(found['pads'])}):"
     yield from (f"  {pad['operator']}: {pad['description']} at '{pad['node']}'" for pad in found["pads"])
     yield "blockers:" if found["blockers"] else "blockers: none"

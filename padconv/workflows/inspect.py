@@ -33,9 +33,10 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
     model = source.read()
     keys = [each.key for each, _ in model.signatures]
     options = replace(options, signature=options.signature or next(iter(keys), None))
-    versions = None
+    versions, oldest = None, None
     if model.format == "tflite":  # a runtime checks the operators of every signature
         versions = operator_versions(model.graph, *(graph for _, graph in model.signatures))
+        oldest = oldest_runtime(model)
     with naming(source.label):
         narrow(model, options)
     on_target = inspect_target(source, options) if options.target else None
@@ -54,7 +55,7 @@ def describe(source: Source, options: ConvertOptions) -> dict[str, Any]:
         "quantization": _scheme(model, quants),
         "operators": dict(Counter(node.op for node in model.graph.walk()).most_common()),
         "operator_versions": versions,
-        "oldest_runtime": None if versions is None else oldest_runtime(versions),
+        "oldest_runtime": oldest,
         "pads": _pads(model, quants, computed, {node.name: node for node in ir_nodes if node.op == "Pad"}),
         "blockers": [asdict(blocker) for blocker in _blockers(source, options)],
         "target": on_target and asdict(on_target),
