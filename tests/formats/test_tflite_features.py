@@ -174,6 +174,27 @@ def test_a_scalar_input_needs_no_shape(tmp_path, old):
     check(path, np.float32(-2), want=[X * -2])
 
 
+def test_an_old_file_s_shapeless_input_is_no_scalar_where_the_operator_takes_none(tmp_path):
+    x, doubled, y = (tensor(name, ()) for name in ("x", "doubled", "y"))
+    nodes = [Node("MUL", [x, constant(2, np.float32)], [doubled]), Node("SOFTMAX", [doubled], [y], {"beta": 1})]
+    path = edit(tflite_file(tmp_path / "m.tflite", [x], nodes), forget_ranks)
+    with pytest.raises(UnsupportedError, match="unknown rank"):
+        convert(path)
+    check(path, X, want=[np.exp(2 * X) / np.exp(2 * X).sum(1, keepdims=True)], input_shapes={"x": X.shape})
+
+
+def test_a_new_file_in_which_no_tensor_has_a_rank(tmp_path):
+    def as_tensorflow_writes_it(model, graph):
+        forget_ranks(model, graph)
+        model.metadata = [table("Metadata", name="CONVERSION_METADATA")]
+
+    x = tensor("x", ())
+    path = edit(tflite_file(tmp_path / "m.tflite", [x], [Node("ABS", [x], [tensor("y", ())])]), as_tensorflow_writes_it)
+    with pytest.raises(UnsupportedError, match="unknown rank"):
+        convert(path)
+    check(path, X, want=[np.abs(X)], input_shapes={"x": X.shape})
+
+
 def with_newer_second_layer(path):
     x, hidden, y = (tensor(name, (3,)) for name in ("x", "hidden", "y"))
     tflite_file(path, [x], [Node("ABS", [x], [hidden]), Node("MUL", [hidden, constant(data(3))], [y])])

@@ -16,6 +16,7 @@ from padconv.formats import metadata
 from padconv.formats.allowance import check_depth, check_expansion, for_nodes
 from padconv.formats.tflite import schema
 from padconv.formats.tflite.flat_table import Table, damaged, root_table, span
+from padconv.formats.tflite.old_ranks import guess_ranks
 from padconv.formats.tflite.options import read_options, with_graphs
 from padconv.formats.tflite.tensors import TensorReader
 from padconv.schemas import limits
@@ -49,7 +50,7 @@ class _Reader:
         self.subgraphs = self.root.tables("subgraphs", "SubGraph")
         self.graphs: dict[int, tuple[Graph, list[Tensor]]] = {}
         self.codes = [_operator_code(code) for code in self.root.tables("operator_codes", "OperatorCode")]
-        self.states_ranks = False  # whether the file's writer knew the field has_rank
+        self.saw_has_rank = False
 
     def model(self) -> Model:
         if not self.subgraphs:
@@ -59,13 +60,20 @@ class _Reader:
         nodes = for_nodes(len(self.data))
         for graph in dict.fromkeys([model.graph, *(graph for _, graph in model.signatures)]):
             check_expansion(graph, nodes)
-        if not self.states_ranks:
+        if not self._states_ranks():
             for graph, tensors in self.graphs.values():
-                _guess_ranks(graph, tensors)
+                guess_ranks(graph, tensors)
         entries = {name: self.tensors.buffer(index) for name, index in self.entries.items()}
         self.tensors.allowance.spend(sum(raw.size for raw in entries.values()))
         model.metadata = metadata.from_tflite(self.root.text("description"), entries, self.data)
         return model
+
+    def _states_ranks(self) -> bool:
+        """Whether the file's writer knew `has_rank`. If no tensor could show that, its other habits have to."""
+        if self.saw_has_rank:
+            return True
+        any_ranked = any(tensor.ranked for _, tensors in self.graphs.values() for tensor in tensors)
+        return not any_ranked and "CONVERSION_METADATA" in self.entries
 
     def _signature(self, table: Table) -> tuple[Signature, Graph]:
         graph, tensors = self._graph(table.scalar("subgraph_index"), 0)
@@ -84,7 +92,7 @@ class _Reader:
             raise damaged(f"subgraph {index} does not exist")
         table = self.subgraphs[index]
         declarations = table.tables("tensors", "Tensor")
-        self.states_ranks = self.states_ranks or any(tensor.scalar("has_rank") for tensor in declarations)
+        self.saw_has_rank = self.saw_has_rank or any(tensor.scalar("has_rank") for tensor in declarations)
         tensors = self.tensors.read(declarations)
         inputs, outputs = _listed(table, "inputs", tensors), _listed(table, "outputs", tensors)
         if ABSENT in inputs + outputs or len(set(inputs)) < len(inputs):
@@ -163,22 +171,6 @@ def _pick(tensors: list[Tensor], index: int) -> Tensor:
     if not -1 <= index < len(tensors):
         raise damaged(f"tensor {index} does not exist")
     return ABSENT if index == -1 else tensors[index]
-
-
-def _guess_ranks(graph: Graph, tensors: list[Tensor]) -> None:
-    """In a file from before `has_rank`, an empty shape is a scalar's, unless the graph has to ask for that shape.
-
-    An exporter folds RANK and SHAPE of a scalar. So the rank that they read is unknown, as is what it came from.
-    """
-    unknown: set[Tensor] = set()
-    for node in reversed(graph.nodes):
-        if node.op in ("RANK", "SHAPE") or not unknown.isdisjoint(node.outputs):
-            unknown.update(tensor for tensor in node.inputs if not tensor.ranked)
-    for node in graph.nodes:
-        if node.op != "RANK" and not unknown.isdisjoint(node.inputs):
-            unknown.update(tensor for tensor in node.outputs if not tensor.ranked)
-    for tensor in tensors:
-        tensor.ranked = tensor not in unknown
 
 
 def _name_uniquely(tensors: list[Tensor]) -> None:

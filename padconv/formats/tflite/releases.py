@@ -95,8 +95,6 @@ def operator_versions(*graphs: Graph) -> dict[str, int]:
 
 def oldest_runtime(model: Model) -> str | None:
     """The first release that has what a TFLite model needs, if any has. Custom operators are the application's."""
-    if isinstance(model, dict):  # until inspect passes the model
-        return _with_versions(model, RELEASES)
     graphs = [model.graph, *(graph for _, graph in model.signatures)]
     nodes = [node for graph in graphs for node in graph.walk() if UNREADABLE not in node.attrs]
     # Tools that quantise a finished file leave its versions as they were, so the types count too.
@@ -108,12 +106,8 @@ def oldest_runtime(model: Model) -> str | None:
         first = _BLOCKWISE_WEIGHTS
     elif "buffer_location" in model.metadata.entries:
         first = _OFFSET_BUFFERS
-    return _with_versions(versions, RELEASES[RELEASES.index(first) :])
-
-
-def _with_versions(versions: dict[str, int], releases: list[str]) -> str | None:
     builtins = {op: version for op, version in versions.items() if not op.startswith(CUSTOM_PREFIX)}
-    for release in releases:
+    for release in RELEASES[RELEASES.index(first) :]:
         newest = newest_versions(release)
         if all(version <= newest.get(op, 0) for op, version in builtins.items()):
             return release
