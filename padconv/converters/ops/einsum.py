@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from padconv.converters.frontends.onnx import OnnxFrontend
@@ -12,6 +13,7 @@ from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 
 Term = tuple[Tensor, list[str]]
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
 def _labels(text: str, rank: int) -> list[str]:
@@ -38,10 +40,10 @@ def _summed(b: Builder, term: Term, keep: Iterable[str]) -> Term:
 
 
 def _contract(b: Builder, left: Term, right: Term, keep: set[str]) -> Term:
-    (x, ours), (y, theirs) = _summed(b, left, {*keep, *right[1]}), _summed(b, right, {*keep, *left[1]})
-    batch = [label for label in ours if label in theirs and label in keep]
-    inner = [label for label in ours if label in theirs and label not in keep]
-    rows, columns = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
+    (x, x_labels), (y, y_labels) = _summed(b, left, {*keep, *right[1]}), _summed(b, right, {*keep, *left[1]})
+    batch = [label for label in x_labels if label in y_labels and label in keep]
+    inner = [label for label in x_labels if label in y_labels and label not in keep]
+    rows, columns = [n for n in x_labels if n not in y_labels], [n for n in y_labels if n not in x_labels]
 
     def sizes(t: Tensor, labels: list[str], chosen: list[str]) -> list[Length]:
         return [b.dim(t, labels.index(label)) for label in chosen]
@@ -52,19 +54,25 @@ def _contract(b: Builder, left: Term, right: Term, keep: set[str]) -> Term:
             ordered, [*sizes(t, labels, batch), *(product(sizes(t, labels, part)) for part in (first, second))]
         )
 
-    result = matmul(b, matrix(x, ours, rows, inner), matrix(y, theirs, inner, columns))
-    shape = [*b.sizes(result)[:-2], *sizes(x, ours, rows), *sizes(y, theirs, columns)]
+    result = matmul(b, matrix(x, x_labels, rows, inner), matrix(y, y_labels, inner, columns))
+    shape = [*b.sizes(result)[:-2], *sizes(x, x_labels, rows), *sizes(y, y_labels, columns)]
     return b.reshape(result, shape), batch + rows + columns
 
 
 @from_onnx("Einsum")
 def einsum_from_onnx(b: OnnxFrontend, *inputs: Tensor, equation: str) -> Tensor:
     left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = [(x, _labels(text, x.rank)) for x, text in zip(inputs, left.split(","), strict=True)]
+    texts = left.split(",")
+    if len(texts) != len(inputs) or not all(_TERM.fullmatch(text) for text in (*texts, right)):
+        raise InvalidInputError(f"'{equation}' is not an equation for {len(inputs)} inputs")
+    terms = [(x, _labels(text, x.rank)) for x, text in zip(inputs, texts)]
     every = [label for _, labels in terms for label in labels]
     hidden = sorted({label for label in every if label.isdigit()}, key=int, reverse=True)
     if arrow:
-        wanted = _labels(right, len(right.replace("...", "")) + len(hidden) * ("..." in right))
+        head, dots, tail = right.partition("...")
+        wanted = [*head, *(hidden if dots else []), *tail]
+        if len(set(wanted)) < len(wanted) or not set(wanted) <= set(every):
+            raise InvalidInputError(f"the result of '{equation}' repeats a label, or has one that no input has")
     else:
         wanted = hidden + sorted(label for label in every if every.count(label) == 1 and label not in hidden)
     term = terms[0]

@@ -57,7 +57,9 @@ def _gated(b: Rewriter, node: Node) -> Tensor | None:
     if y.dtype != FLOAT or y.quant:
         return None
     factors, constant = _factors(y)
-    for gate in factors if len(factors) > 1 else ():
+    if len(factors) < 2:
+        return None
+    for gate in factors:
         inner, scale, offset = _linear(gate)
         if inner.producer is None or inner.quant or inner.op not in ("Clip", "Erf", "Tanh"):
             continue
@@ -131,7 +133,8 @@ def _negative_part(y: Tensor, x: Tensor) -> float | None:
 
 def _prelu(b: Rewriter, node: Node) -> Tensor | None:
     """relu(x) + slope * min(x, 0)."""
-    for positive, negative in (node.inputs, node.inputs[::-1])[: 1 + (node.op == "Add")]:
+    orders = [node.inputs, node.inputs[::-1]] if node.op == "Add" else [node.inputs]
+    for positive, negative in orders:
         x, slope = _relu_of(positive), np.asarray(1 if node.op == "Add" else -1, FLOAT)
         if x is None or x.shape != node.output.shape or x.dtype != FLOAT or x.quant or node.output.quant:
             continue

@@ -40,7 +40,8 @@ def _per_feature(value: Array, x: Tensor) -> Array | None:
 
 def _layer_norm(b: Rewriter, node: Node) -> Tensor | None:
     """(x - mean) / deviation. A scale and an offset after it join by the next rule."""
-    for centred, factor in (node.inputs, node.inputs[::-1])[: 1 + (node.op == "Mul")]:
+    orders = [node.inputs, node.inputs[::-1]] if node.op == "Mul" else [node.inputs]
+    for centred, factor in orders:
         found = _deviation(factor, "Rsqrt" if node.op == "Mul" else "Sqrt")
         if found and _centred(centred) is found[0] and not node.output.quant:
             ones = np.ones(symbolic.fixed(found[0].shape[-1]), FLOAT)

@@ -10,7 +10,6 @@ import numpy as np
 from padconv.converters.ir import symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, Node, Tensor
-from padconv.schemas.quantization import Quantization
 
 _LONG_FILTER = 16
 
@@ -43,7 +42,7 @@ def _gated_residual(b: Rewriter, node: Node) -> Tensor | None:
         product = b.only(other, "Mul")
         if product is None or x not in product.inputs or x.dtype != FLOAT or x.quant or node.output.quant:
             continue
-        gate = product.inputs[product.inputs[0] is x]
+        gate = product.inputs[1] if product.inputs[0] is x else product.inputs[0]
         if x.shape == node.output.shape != gate.shape:
             return b.mul(x, b.add(gate, 1))
     return None
@@ -69,19 +68,6 @@ def _inverse_root(b: Rewriter, node: Node) -> Tensor | None:
     return b.mul(x, b.op("Rsqrt", root.inputs[0]))
 
 
-def _quantize_scalar(b: Rewriter, node: Node) -> Tensor | None:
-    """Some scale holds any one number exactly, so it need not force a quantised operator into float."""
-    found, quant = with_constant(node, node.op, rounded=True), node.output.quant
-    if found is None or quant is None or found[0].quant is None or found[1].size != 1:
-        return None
-    x, value = found[0], found[1].item()
-    if not 1e-30 < abs(value) < 1e30 or (node.op != "Div" and all(t.quant for t in node.inputs)):
-        return None
-    op, value = ("Mul", 1 / value) if node.op == "Div" else (node.op, value)
-    own = Quantization.of(np.int16 if quant.dtype == np.int16 else np.int8, abs(value) / 127)
-    return b.op(op, x, Tensor.constant(own.stored(value), quant=own), out_quant=quant)
-
-
 def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     """The kernels vectorise over input channels, and a waveform has one. Each stride's samples can be channels."""
     x, weights, window = node.inputs[0], node.inputs[1], node.attrs["window"]
@@ -104,9 +90,8 @@ def _samples_as_channels(b: Rewriter, node: Node) -> Tensor | None:
     filters = np.moveaxis(weights.data.reshape(-1, height, taps // count, count), 3, 1)
     window = replace(window, kernel=(height, taps // count), strides=(window.strides[0], window.strides[1] // count))
     window = window.with_pads([window.pads[0], (0, 0)])
-    return b.copy(node, runs, Tensor.constant(filters, name=weights.name), window=window, out_quant=node.output.quant)[
-        0
-    ]
+    [y] = b.copy(node, runs, Tensor.constant(filters, name=weights.name), window=window, out_quant=node.output.quant)
+    return y
 
 
 def _one_hot_product(b: Rewriter, node: Node) -> Tensor | None:
@@ -131,7 +116,6 @@ RULES: dict[str, Rule] = {
     "MaxPool": _pool_first,
     "Add": _gated_residual,
     "Div": _inverse_root,
-    "Add Sub Mul Div": _quantize_scalar,
     "Gemm": _one_hot_product,
     "Conv": _samples_as_channels,
 }
