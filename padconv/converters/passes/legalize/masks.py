@@ -8,17 +8,23 @@ from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rewriter, rewrite
-from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
+from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor, name_set
 
 SAFE_MASK = 1e4  # its exponential is zero in any precision, and a few of them add up without overflow
 _LARGEST_HALF = float(np.finfo(np.float16).max)
+_SWALLOWING = 1e9  # from here on, adding a score to a float32 leaves it as it is
 _MASKING = name_set("Add Sub Mul Where")
 _PASSING = op_defs.MOVES | name_set("Add Sub Where Min Max Clip")
 _SATURATING = name_set("Softmax Sigmoid")
 
 
+def _huge(values: Array) -> Array:
+    """A positive number is a mask only if it is too large to be a gain."""
+    return np.asarray((values < -_LARGEST_HALF) | (values >= _SWALLOWING))
+
+
 def _is_huge(x: Tensor) -> bool:
-    return x.data is not None and x.stored == FLOAT and bool((np.abs(x.data) > _LARGEST_HALF).any())
+    return x.data is not None and x.stored == FLOAT and bool(_huge(x.data).any())
 
 
 def _mask_tensors(graph: Graph) -> set[Tensor]:
@@ -42,35 +48,36 @@ def _is_unmasked(b: Rewriter, x: Tensor) -> Tensor:
 
 def _make_safe(graph: Graph, context: Context) -> None:
     candidates = [node for node in graph.nodes if node.op in _MASKING and any(map(_is_huge, node.inputs))]
-    allowed = _mask_tensors(graph) if candidates else set()
-    masks: set[Tensor] = set()  # made of zeros and the constant
-    scores: set[Tensor] = set()  # masked already
-    for node in candidates:
-        if node.output in allowed:
-            node.inputs = [_clamped(x, masks) if _is_huge(x) else x for x in node.inputs]
-    if not masks:
+    if not candidates:
         return
-    context.note(f"mask constants beyond float16's range became {-SAFE_MASK:g}")
-    sums: dict[Node, tuple[int, bool]] = {}  # which input is the mask, and whether the other is masked already
-    for node in graph.nodes:
-        if node.output not in allowed or not any(x in masks or x in scores for x in node.inputs):
-            continue
-        others = [x for x in op_defs.data_inputs(node) if x not in masks and x.data is None]
-        if node.op == "Mul":
-            others = [x for x in others if x in scores]
-        (scores if others else masks).update(node.outputs)
-        if node.op == "Add" and len(others) == 1:
-            index = 1 - node.inputs.index(others[0])
-            if node.inputs[index] in masks and not _leaves_a_cell_in_each_row(node.inputs[index]):
-                sums[node] = index, others[0] in scores
+    allowed, swallowing = _mask_tensors(graph), set[Tensor]()
+    for node in candidates:
+        for index, x in enumerate(node.inputs):
+            if node.output in allowed and _is_huge(x):
+                values = np.where(_huge(x.value), np.copysign(SAFE_MASK, x.value), x.value)
+                node.inputs[index] = Tensor.constant(values, FLOAT, name=x.name)
+                context.note(f"mask constants beyond float16's range became {-SAFE_MASK:g}")
+                if np.abs(x.value).max() >= _SWALLOWING:
+                    swallowing.add(node.inputs[index])
+    sums = _masking_sums([node for node in graph.nodes if node.output in allowed], swallowing)
     rewrite(graph, context, {"Add": lambda b, node: _absorbing(b, node, *sums[node]) if node in sums else None})
 
 
-def _clamped(x: Tensor, masks: set[Tensor]) -> Tensor:
-    values = np.where(np.abs(x.value) > _LARGEST_HALF, np.copysign(SAFE_MASK, x.value), x.value)
-    clamped = Tensor.constant(values, FLOAT, name=x.name)
-    masks.add(clamped)
-    return clamped
+def _masking_sums(nodes: list[Node], constants: set[Tensor]) -> dict[Node, tuple[int, bool]]:
+    """Each Add of a mask and scores: which input is the mask, and whether the scores are masked already."""
+    masks, masked, sums = set(constants), set[Tensor](), {}
+    for node in nodes:
+        if masks.isdisjoint(node.inputs) and masked.isdisjoint(node.inputs):
+            continue
+        scores = [x for x in op_defs.data_inputs(node) if x not in masks and x.data is None]
+        if node.op == "Mul":  # by flags
+            scores = [x for x in scores if x in masked]
+        (masked if scores else masks).update(node.outputs)
+        if node.op == "Add" and len(scores) == 1:
+            index = 1 - node.inputs.index(scores[0])
+            if node.inputs[index] in masks and not _leaves_a_cell_in_each_row(node.inputs[index]):
+                sums[node] = index, scores[0] in masked
+    return sums
 
 
 def _leaves_a_cell_in_each_row(mask: Tensor) -> bool:
