@@ -111,11 +111,17 @@ def top_k_from_onnx(
 def reduce_to_tflite(b: TFLiteBackend, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor | list[Tensor]:
     kind = b.current.op.removeprefix("Reduce")
     if x.rank > b.ranks.reduce:
-        groups = runs([axis in axes for axis in range(x.rank)])
-        if len(groups) > b.ranks.reduce:
-            raise UnsupportedError(f"TFLite reduces at most {b.ranks.reduce} alternating axes")
-        merged = tuple(i for i, group in enumerate(groups) if group[0] in axes)
-        y = b.op(b.current.op, merge_axes(b, x, groups), axes=merged, keepdims=False, out_quant=b.out.quant)
+        groups = runs([axis in axes and x.shape[axis] != 1 for axis in range(x.rank)])
+        reduced = [group for group in groups if group[0] in axes and x.shape[group[0]] != 1]
+        if len(groups) > b.ranks.reduce:  # one run goes first, and then merges with its neighbours
+            first = reduced[0]
+            rest = tuple(axis for axis in axes if axis not in first)
+            y = b.op(b.current.op, b.reduce(kind, x, first), axes=rest, keepdims=True, out_quant=b.out.quant)
+            return y if keepdims else b.squeeze(y, *axes)
+        y, merged = merge_axes(b, x, groups), tuple(map(groups.index, reduced))
+        if merged:
+            y = b.op(b.current.op, y, axes=merged, keepdims=False, out_quant=b.out.quant)
+        y = requantize_to_output(b, y)
         return b.reshape(y, [1 if a in axes else n for a, n in enumerate(b.sizes(x)) if keepdims or a not in axes])
     return b.emit(
         _NAMES[kind], requantize_to_output(b, x) if kind in ("Max", "Min") else x, b.int32(axes), keep_dims=keepdims

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from padconv.converters.passes.legalize import gpu_fusion, gpu_math, gpu_moves, powers, ranks
 from padconv.converters.passes.legalize.control_flow import MOST_STEPS, SELECT_BRANCHES, UNROLL_LOOPS
+from padconv.converters.passes.legalize.gpu_lanes import CLEAR_SPARE_CHANNELS
 from padconv.converters.passes.legalize.masks import SAFE_MASKS
 from padconv.converters.passes.legalize.refusals import refusing
-from padconv.converters.passes.legalize.weights import float_weights
+from padconv.converters.passes.legalize.weights import byte_weights, float_weights
 from padconv.converters.targets import fixed_shape, litert
 from padconv.converters.targets.litert_integer import STATIC_KERNELS
 from padconv.schemas.graph import Node, Tensor, name_set
@@ -18,9 +17,8 @@ from padconv.schemas.graph import Node, Tensor, name_set
 _ENGINE = "LiteRT's GPU accelerator"
 _HIGHEST_RANK = 8
 _WIDE = name_set("float32 int32 int64")
-_COPIED = _WIDE | {"bool", "float16"}
-_CONVOLUTIONS = name_set("CONV_2D DEPTHWISE_CONV_2D")
-_TAKE_HALVES = _CONVOLUTIONS | name_set("TRANSPOSE_CONV FULLY_CONNECTED PRELU ADD SUB MUL")
+_COPIED = _WIDE | {"bool"}
+_TAKE_HALVES = name_set("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED PRELU ADD SUB MUL")
 _CONTROL_FLOW = {
     "WHILE": f"a loop must have a fixed count of at most {MOST_STEPS} short steps",
     "IF": "both branches must give the same shapes, and be safe to run whatever the condition",
@@ -28,7 +26,10 @@ _CONTROL_FLOW = {
 
 
 def _widens(stored: Tensor, reader: Node) -> bool:
-    return reader.op in (_TAKE_HALVES if stored.quant is None else _CONVOLUTIONS)
+    """Integers are widened as it runs, and of such weights it gets only those of an ungrouped convolution right."""
+    if stored.quant is None:
+        return reader.op in _TAKE_HALVES
+    return reader.op == "CONV_2D" and reader.inputs[0].shape[-1] == stored.shape[-1]
 
 
 def _fails_to_load(node: Node) -> str | None:
@@ -38,8 +39,6 @@ def _fails_to_load(node: Node) -> str | None:
         return f"LiteRT sizes a scatter with computed indices as it runs, and {_ENGINE} needs fixed sizes"
     if any(x.rank > _HIGHEST_RANK for x in node.outputs + node.inputs):
         return f"{_ENGINE} loads no model with a tensor above rank {_HIGHEST_RANK}"
-    if any(x.stored == np.int16 for x in node.outputs + node.inputs):
-        return f"{_ENGINE} takes no int16 (pass --dequantize, or quantise to int8)"
     return None
 
 
@@ -63,9 +62,11 @@ PROFILE = replace(
     lowerings=(ranks.LOWERINGS, powers.NEGATIVE_BASE_LOWERINGS, gpu_moves.LOWERINGS, gpu_math.LOWERINGS),
     workarounds=(
         float_weights(_ENGINE, _widens),
+        byte_weights(lambda node: False),
         litert.MERGE_RESHAPES,
         litert.PROTECT_SHARED_MEMORY,
-        *gpu_fusion.PASSES,
         refusing("require what loads", _fails_to_load),
+        CLEAR_SPARE_CHANNELS,
+        *gpu_fusion.PASSES,
     ),
 )

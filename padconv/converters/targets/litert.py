@@ -18,7 +18,7 @@ from padconv.schemas.graph import name_set
 _FLOAT = name_set("float32")
 _NUMBERS = name_set("float32 int32 int64")
 _BYTES = _NUMBERS | {"int8", "uint8"}
-_COPIED = _BYTES | {"int16", "bool", "float16"}
+_COPIED = _BYTES | {"int16", "bool"}
 
 MERGE_RESHAPES = Pass("merge reshapes", lambda graph, _: merge_reshapes(graph))
 PROTECT_SHARED_MEMORY = Pass("protect shared memory", lambda graph, _: protect_shared_memory(graph))
@@ -26,6 +26,7 @@ PROTECT_SHARED_MEMORY = Pass("protect shared memory", lambda graph, _: protect_s
 PROFILE = Profile(
     engine="TFLite",
     format="tflite",
+    # What every release takes, and the 64-bit types that only recent ones copy, as no other type holds their values.
     kernel_types={
         **dict.fromkeys(op_defs.UNARY - {"Not"} | op_defs.SPATIAL, _FLOAT),
         **dict.fromkeys(["Softmax", "LogSoftmax", "Gemm", "PRelu", "Atan2", "LayerNormalization"], _FLOAT),
@@ -34,17 +35,21 @@ PROFILE = Profile(
         **dict.fromkeys(["ArgMax", "ArgMin", "TopK", "ScatterND", "ReverseSequence"], _NUMBERS),
         **dict.fromkeys(["Equal", "NotEqual", "NonZero"], _NUMBERS | {"bool"}),
         **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _BYTES),
-        **dict.fromkeys(["Concat", "Gather", "GatherND", "Pad", "Slice"], _COPIED),
+        **dict.fromkeys(["Pad", "Slice", "GatherND"], _COPIED),
+        **dict.fromkeys(["Concat", "Gather"], _COPIED | {"float16"}),
         **dict.fromkeys(["BitwiseXor", "RightShift"], name_set("int8 uint8 int16 uint16 int32 uint32")),
+        "Tile": _BYTES | {"bool", "float64"},
+        "Where": _COPIED | {"uint32", "uint64", "float64"},
         "Split": _BYTES | {"int16"},
         "Pow": name_set("float32 int32"),
-        "Cast": _COPIED | {"float64", "uint16", "uint32", "bfloat16"},
+        "Cast": _COPIED | {"float16", "float64", "uint16", "uint32", "bfloat16"},
     },
+    mirror_types=_BYTES | {"int16", "uint64", "float64"},
     integer_kernels=INTEGER_KERNELS,
     # What every release takes. The newest take more, up to `any_kernel`, and abort above that.
     ranks=Ranks(
         any_kernel=8,
-        arithmetic=5,
+        arithmetic=4,
         broadcast=4,
         concat=6,
         dense=6,

@@ -13,7 +13,7 @@ from padconv.converters.passes.legalize import micro_forms, powers, ranks
 from padconv.converters.passes.legalize.control_flow import SELECT_BRANCHES, UNROLL_LOOPS
 from padconv.converters.passes.legalize.indices import COMPARE_INDICES
 from padconv.converters.passes.legalize.refusals import refusing
-from padconv.converters.passes.legalize.weights import float_weights
+from padconv.converters.passes.legalize.weights import byte_weights, float_weights
 from padconv.converters.passes.manager import rule_pass
 from padconv.converters.targets import fixed_shape, litert
 from padconv.converters.targets.litert_integer import STATIC_KERNELS
@@ -92,6 +92,7 @@ PROFILE = replace(
     workarounds=(
         # Its DEQUANTIZE knows one scale and no float16. Its result would also fill the arena, the scarcer memory.
         float_weights(_ENGINE, lambda stored, reader: False),
+        byte_weights(lambda node: node.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and node.output.stored == np.int8),
         *litert.PROFILE.workarounds,
         refusing("require kernels", _has_no_kernel),
     ),

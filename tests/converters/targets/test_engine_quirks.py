@@ -68,7 +68,7 @@ GPU_WRONG = {
     "a constant below rank 4": lambda m: m.add("SUB", m.input(3, 5), data(3, 5)),
     "a vector of integers": lambda m: m.add("MUL", m.input(1, 1, 1, 3, dtype=np.int32), [305, 3, 5]),
     "a large integer": lambda m: m.add("ADD", m.input(1, 3, dtype=np.int32), 2**24 + 1),
-    "an infinite operand": lambda m: m.add("ADD", m.input(*IMAGE), F32(-np.inf)),
+    "a division before a sum": lambda m: conv(m, m.add("DIV", m.input(*IMAGE), data(3))),
     "a reversal of channels": lambda m: m.add("REVERSE_V2", m.input(2, 3, 4, 5), [3]),
     "a slope above one": lambda m: m.add("LEAKY_RELU", m.input(1, 9), alpha=1.5),
     "a negative slope": lambda m: m.add("LEAKY_RELU", m.input(1, 9), alpha=-0.5),
@@ -89,7 +89,6 @@ GPU_WRONG = {
     ),
 }
 GPU_FAILS = {
-    "int16": lambda m: m.add("NEG", m.input(2, 3, dtype=np.int16)),
     "a fill of integers": lambda m: pad(m, 3, dtype=np.int32),
     "a reshape to rank 0": lambda m: m.add("RESHAPE", m.input(1, 1), np.zeros(0, np.int32), shape=()),
     "dequantised dense weights": lambda m: m.add(
@@ -127,9 +126,6 @@ GPU_DECLINES = {
 MICRO_WRONG = {
     "a scale for each channel": lambda m: m.add("ADD", m.input(4, 6), weights(m, 4, 6)),
     "a RELU6 that rescales": rescaling_relu6,
-    "half-pixel neighbours": lambda m: m.add(
-        "RESIZE_NEAREST_NEIGHBOR", m.input(*IMAGE), [7, 8], shape=PADDED, half_pixel_centers=True
-    ),
 }
 MICRO_FAILS = {
     **{op: lambda m, op=op: m.add(op, m.input(2, 3)) for op in ("GELU", "SIGN", "RELU_N1_TO_1")},

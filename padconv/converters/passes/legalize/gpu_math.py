@@ -5,19 +5,24 @@ It keeps every tensor at rank 4, and its operators disagree on where the axes of
 
 from __future__ import annotations
 
-import numpy as np
-
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Value
 from padconv.converters.ops.common.forms import lowest
-from padconv.converters.passes.legalize.lowering import AROUND, RANK, again, around, like_result, shape_of
+from padconv.converters.passes.legalize.lowering import (
+    AROUND,
+    CHANNEL_GROUP,
+    RANK,
+    again,
+    around,
+    like_result,
+    shape_of,
+)
 from padconv.converters.targets.profile import Lowering
 from padconv.schemas.graph import BOOL, FLOAT, INT32, Node, Tensor
 from padconv.schemas.window import WindowPadding
 
 _EXACT_IN_FLOAT = 2**24
-_CHANNEL_GROUP = 4
 _ONE_CELL = WindowPadding.from_tflite(False, (1, 1), (1, 1))
 
 
@@ -46,12 +51,12 @@ def _computed(b: Builder, constant: Tensor, live: Tensor) -> Tensor:
 
 
 def _survives_as_operand(x: Tensor) -> bool:
-    """An elementwise operator's constant goes through float32, and is clamped to the finite numbers."""
+    """An elementwise operator's constant has to be floats, or one integer that a float holds."""
     if x.data is None or x.quant is not None:
         return True
     if x.dtype == INT32:
         return x.size == 1 and abs(x.scalar()) <= _EXACT_IN_FLOAT
-    return x.dtype != BOOL and bool(np.isfinite(x.data).all())
+    return x.dtype != BOOL
 
 
 def _constant_operand(b: Builder, node: Node) -> Tensor | None:
@@ -94,7 +99,7 @@ def _sloped(b: Builder, x: Tensor, slope: Value) -> Tensor:
 def _top_k(b: Builder, node: Node) -> list[Tensor] | None:
     """It reads channels in fours, and takes the zeros after the last one for values."""
     x, k = node.inputs
-    missing = -shape_of(x)[-1] % _CHANNEL_GROUP
+    missing = -shape_of(x)[-1] % CHANNEL_GROUP
     return b.ops("TopK", b.pad_axes(x, {x.rank - 1: (0, missing)}, lowest(x)), k) if missing else None
 
 

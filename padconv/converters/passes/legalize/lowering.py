@@ -10,6 +10,7 @@ from padconv.converters.ir.builder import Builder, Value
 from padconv.schemas.graph import Node, Tensor
 
 RANK = 4  # what GPU and NPU kernels are written for
+CHANNEL_GROUP = 4  # a GPU stores so many channels together
 
 
 def shape_of(x: Tensor) -> tuple[int, ...]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.common.sampling import tflite_nearest
 from padconv.converters.passes.legalize.lowering import again, like_result, shape_of
 from padconv.converters.targets.profile import Lowering
 from padconv.schemas.graph import FLOAT, INT32, Node, Tensor
@@ -43,29 +42,11 @@ def _clip(b: Builder, node: Node) -> Tensor | None:
     return again(b, node, again(b, node, high=math.inf), low=-math.inf) if bounds == (-1, 1) else None
 
 
-def _four_bit_weights(b: Builder, node: Node) -> Tensor | None:
-    """Only its convolutions on int8 take them."""
-    x, weights = node.inputs[:2]
-    if weights.quant is None or weights.quant.bits != 4 or (node.op == "Conv" and x.stored == np.int8):
-        return None
-    return again(b, node, x, Tensor.constant(weights.data, quant=weights.quant.with_bits(8), name=weights.name))
-
-
 def _concat(b: Builder, node: Node) -> Tensor | None:
     parts, axis = [b.requantize(x, node.output.quant) for x in node.inputs], node.attrs["axis"]
     if len(parts) <= _MOST_JOINED:
         return None
     return b.concat([b.concat(parts[i : i + _MOST_JOINED], axis) for i in range(0, len(parts), _MOST_JOINED)], axis)
-
-
-def _resize(b: Builder, node: Node) -> Tensor | None:
-    """Its RESIZE_NEAREST_NEIGHBOR ignores `half_pixel_centers`."""
-    x, coords = node.inputs[0], node.attrs["coords"]
-    if node.attrs["mode"] != "nearest" or coords not in ("half_pixel", "both"):
-        return None
-    for axis in (1, 2):
-        x = b.gather(x, tflite_nearest(b, shape_of(x)[axis], shape_of(node.output)[axis], coords), axis)
-    return x
 
 
 def _cast(b: TFLiteBackend, node: Node) -> Tensor | None:
@@ -131,9 +112,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Gelu": _gelu,
     "Sign": _sign,
     "Clip": _clip,
-    "Conv Gemm": _four_bit_weights,
     "Concat": _concat,
-    "Resize": _resize,
     "Cast": _cast,
     "ReduceProd": _reduced_by_slices,
     "ReduceSum ReduceMax ReduceMin": _on_int32(_reduced_by_slices),

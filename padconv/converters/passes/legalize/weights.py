@@ -1,4 +1,4 @@
-"""On a graph of TFLite's own operators: weights as floats, where the engine cannot widen them as it runs."""
+"""On a graph of TFLite's own operators: wider weights, where the engine cannot read them as they are stored."""
 
 from __future__ import annotations
 
@@ -28,3 +28,15 @@ def float_weights(engine: str, widens: Callable[[Tensor, Node], bool]) -> Pass:
             prune(graph)
 
     return Pass("store weights as floats", run)
+
+
+def byte_weights(takes_four_bits: Callable[[Node], bool]) -> Pass:
+    """4-bit weights get a byte each, but for the operators that take them."""
+
+    def run(graph: Graph, _: Context) -> None:
+        for node in graph.walk():
+            for index, x in enumerate(node.inputs):
+                if x.quant is not None and x.quant.bits == 4 and not takes_four_bits(node):
+                    node.inputs[index] = Tensor.constant(x.data, quant=x.quant.with_bits(8), name=x.name)
+
+    return Pass("store weights as bytes", run)
