@@ -257,6 +257,8 @@ class LayerwiseComparison:
             tensors = [t for t in results if t is check.link.b or t not in self._refuted]
             # After a doubtful pair, a tensor may equal A's only because it was given that very value.
             avoid = {doubted[t] for t in check.start if t in doubted}
+            if avoid:  # nor is a partner that was found on B's own values given up for one found on those
+                tensors = [t for t in tensors if t not in self.links]
             changed |= self._pair_up(tensors, check.sample, by_name=not avoid, avoid=avoid)
             # An input may have passed with a near twin: another scale, or a variance without its epsilon.
             passed = [t for t in check.start if t in self.links and t not in doubted]

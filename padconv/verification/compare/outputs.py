@@ -63,7 +63,8 @@ class OutputComparison:
     def telling_trials(self) -> list[tuple[Trial, bool]]:
         """The samples that are worth a look inside, and whether the outputs agree on each.
 
-        For floats these are the ones that fail, the worst first, or else any one. Low precision is judged on all.
+        For floats these are the worst that fails and any other that rounding does not explain, or else any one. Low
+        precision is judged on all.
         """
         excesses = [self._excess(index) for index in range(len(self.trials))]
         sizes = [sum(x.size for x in trial.sample.values()) for trial in self.trials]
@@ -74,7 +75,9 @@ class OutputComparison:
         else:
             failing = [index for index, excess in enumerate(excesses) if excess > 1]
             whole = [index for index in usual if all(x.size for x in self.trials[index].sample.values())]
-            chosen = sorted(failing, key=lambda index: -excesses[index]) or (whole or usual)[:1]
+            failing.sort(key=lambda index: -excesses[index])
+            chosen = failing[:1] + [index for index in failing[1:] if not self._is_as_touchy(index)]
+            chosen = chosen or (whole or usual)[:1]
         return [(self.trials[index], excesses[index] <= 1) for index in chosen]
 
     def _excess(self, index: int) -> float:
@@ -136,13 +139,29 @@ class OutputComparison:
         return {link: largest_change(model, link.a if is_a else link.b, before, others) for link in self.links}
 
     @cached_property
-    def sensitivity(self) -> dict[Link, float]:
-        """How far A's outputs move when its inputs change by no more than rounding does."""
+    def _nudged(self) -> list[Values]:
+        """A's outputs when its inputs change by no more than rounding does."""
         a = self.pair.a
         try:
-            return self.drift(a, a.runner.run(nudged(self.feeds(a), self.pair.policy.nudge)))
+            return a.runner.run(nudged(self.feeds(a), self.pair.policy.nudge))
         except RunError:
-            return {}
+            return [trial.a for trial in self.trials]
+
+    @cached_property
+    def sensitivity(self) -> dict[Link, float]:
+        """How far a nudge moves each of A's outputs."""
+        return self.drift(self.pair.a, self._nudged)
+
+    def _is_as_touchy(self, index: int) -> bool:
+        """Whether a nudge moves A's own outputs on this sample about as far as B's are from them."""
+        gaps = {link: self.gaps[link][index] for link in self.links if not self.gaps[link][index].passed}
+        if not gaps:
+            return False
+        before, after = [self.trials[index].a], [self._nudged[index]]
+        factor = self.pair.policy.inconclusive_amplification
+        return all(
+            found.error <= factor * largest_change(self.pair.a, link.a, before, after) for link, found in gaps.items()
+        )
 
     def too_coarse(self) -> dict[Link, str]:
         """Outputs that only one model quantises, and with a scale so large that any small value would pass."""
