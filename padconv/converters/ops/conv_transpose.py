@@ -75,6 +75,8 @@ def transpose_conv_from_tflite(
 def mediapipe_transpose_conv_from_tflite(
     b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor, *, custom: bytes
 ) -> Tensor:
+    if len(custom) < 12:
+        raise InvalidInputError("its options do not hold a padding and two strides")
     padding, stride_w, stride_h = (int(n) for n in np.frombuffer(custom, "<i4", 3))
     weights = b.transpose(weights, (3, 0, 1, 2))
     window = tflite_window(weights.shape[2:], {"padding": padding - 1, "stride_h": stride_h, "stride_w": stride_w})
@@ -82,7 +84,7 @@ def mediapipe_transpose_conv_from_tflite(
     sizes = [window.full_size(axis, n) for axis, n in enumerate(lengths)]
     if window.rule != "explicit":
         sizes = [n * stride for n, stride in zip(lengths, window.strides)]
-    if all(isinstance(n, int) for n in b.declared.shape[1:3]) and not symbolic.dynamic_count(x.shape[1:3]):
+    if b.declared.rank == 4 and not symbolic.dynamic_count(b.declared.shape[1:3] + x.shape[1:3]):
         sizes = list(b.declared.shape[1:3])
     return b.to_nhwc(_to_size(b, x, weights, bias, window, sizes))
 
