@@ -90,9 +90,8 @@ class _Stress:
         read = [link for link in self.cuts if self.b.ports[link.b] in self.b.graph.inputs]
         self.b_natural = layerwise.candidate[-1] | self._for_b({link.a: self.natural[link.a] for link in read})
         self.fixed: set[Tensor] = set()  # other values here would change a size, or mean nothing
-        for graph in (self.a.graph, self.b.graph):
-            self.fixed |= ranges.deciding_sizes(graph) | ranges.undefined_when_large(graph, floats=True)
-            self.fixed |= ranges.reaching_periodic(graph)
+        for reach in map(ranges.Reach, (self.a.graph, self.b.graph)):
+            self.fixed |= reach.sizes | reach.indices | reach.narrow_casts | reach.periodic
         self.fixed |= {x for each in (self.a, self.b) for x, port in each.ports.items() if port in self.fixed}
 
     def _sites_in(self, nodes: Sequence[Node]) -> list[Site]:

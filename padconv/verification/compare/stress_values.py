@@ -39,6 +39,7 @@ VARIANTS: dict[str, Variant] = {
     "64 times as large": lambda x: x * 64,
     "large and positive": lambda x: _sized(x) * 300,
     "large and negative": lambda x: _sized(x) * -300,
+    "large and scattered": lambda x: np.random.default_rng(0).standard_normal(x.shape, np.float32) ** 3 * 100,
     "4096 times as large": lambda x: x * 4096,
     "very large and positive": lambda x: _sized(x) * 1e6,
     "very large and negative": lambda x: _sized(x) * -1e6,

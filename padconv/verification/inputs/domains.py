@@ -70,7 +70,7 @@ def _constrains(domain: Domain, node: Node, position: int) -> bool:
     elif operands.is_axis(node, position):
         domain.limit(0, 0)
         domain.distinct = True
-    elif operands.is_pad_amount(node, position):
+    elif node.op in op_roles.PADS and position == 1:
         domain.limit(0, 2)
     elif operands.is_size(node, position):
         domain.limit(1, 3)

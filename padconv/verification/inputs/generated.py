@@ -51,6 +51,18 @@ class _Input:
     def is_mask(self) -> bool:
         return "mask" in self.link.a.name.lower() and not self.quantized
 
+    @property
+    def is_length(self) -> bool:
+        """Of each sequence in a padded batch."""
+        tensor = self.link.a
+        return self.domain is not None and tensor.rank <= 1 and bool(_LENGTH_NAME.search(tensor.name.lower()))
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether what it stands for leaves it no large values."""
+        by_operator = self.domain is not None and self.domain.limited
+        return by_operator or self.quantized or self.decides_sizes or self.is_mask or self.is_length
+
     def choices(self) -> list[Array | None]:
         """The values of a flag or a mode. None stands for any other value."""
         size = self.link.a.size or math.inf
@@ -73,7 +85,7 @@ class Generator:
 
     def recipes(self) -> list[Recipe]:
         """The first three suit any input. Each of the others is here only if some input takes its range."""
-        floats = [each for each in self.inputs if each.dtype.kind in "fc" and not each.quantized]
+        floats = [each for each in self.inputs if each.dtype.kind in "fc" and not each.is_limited]
         wanted = {
             recipes.STANDARDISED: bool(floats),
             recipes.EXPECTED: any(each.expected and not _is_usual(each.expected) for each in floats),
@@ -139,15 +151,11 @@ class Generator:
 def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
     graphs = pair.a.graph, pair.b.graph
     users, b_users = (graph.users() for graph in graphs)
-    deciding = set().union(*map(ranges.deciding_sizes, graphs))
-    periodic = set().union(*map(ranges.reaching_periodic, graphs))
-    undefined = {
-        floats: set().union(*(ranges.undefined_when_large(graph, floats) for graph in graphs))
-        for floats in {link.a.stored.kind == "f" for link in links}
-    }
+    reaches = [ranges.Reach(graph) for graph in graphs]
     found = []
     for link in links:
-        each = _Input(link, decides_sizes=link.a in deciding or link.b in deciding)
+        own = list(zip((link.a, link.b), reaches))
+        each = _Input(link, decides_sizes=any(tensor in reach.sizes for tensor, reach in own))
         quant = pair.a.quants.get(link.a) or pair.b.quants.get(link.b)
         if quant is not None:
             each.quantized, each.expected = True, quant.range
@@ -160,9 +168,9 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
         elif each.dtype.kind == "f":
             each.expected = ranges.expected_range(link.a, users, pair.a.quants)
             each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None
-        limited = each.quantized or each.decides_sizes or each.is_mask or (each.domain and each.domain.limited)
-        if wide and not limited and undefined[each.dtype.kind == "f"].isdisjoint([link.a, link.b]):
-            each.wide_recipes = _wide_recipes(link.a, link.a in periodic or link.b in periodic)
+        narrowed = each.dtype.kind == "f" and any(tensor in reach.narrow_casts for tensor, reach in own)
+        if wide and not (each.is_limited or narrowed or any(tensor in reach.indices for tensor, reach in own)):
+            each.wide_recipes = _wide_recipes(link.a, any(tensor in reach.periodic for tensor, reach in own))
         found.append(each)
     return found
 
@@ -213,9 +221,9 @@ def _integers(
     if domain.distinct:
         count = math.prod(shape)
         return np.asarray(domain.low + rng.permutation(max(domain.high - domain.low + 1, count))[:count]).reshape(shape)
-    if not domain.limited and len(shape) <= 1 and _LENGTH_NAME.search(each.link.a.name.lower()):
+    if each.is_length and not domain.limited:
         length = next((other[1] for other in shapes.values() if len(other) > 1 and other[1]), None)
-        if length is not None:  # of the sequences in a padded batch, of which the first is the longest
+        if length is not None:  # the first sequence is the longest
             lengths = np.asarray(rng.integers(1, length, shape, endpoint=True))
             lengths.flat[:1] = length
             return lengths

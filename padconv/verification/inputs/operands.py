@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from padconv.formats import op_roles
 from padconv.schemas.graph import ABSENT, Array, Node, Tensor, name_set
 
@@ -26,20 +28,22 @@ SELECTS = name_set("Where SELECT SELECT_V2")
 _SMALL_TABLE = 2  # rows that a table is taken to have, where its size is unknown
 
 
+def index_positions(node: Node) -> Collection[int]:
+    return _TABLE_OF_INDEX.get(node.op, ())
+
+
 def is_index(node: Node, position: int) -> bool:
-    return position in _TABLE_OF_INDEX.get(node.op, ())
+    return position in index_positions(node)
 
 
 def is_size(node: Node, position: int) -> bool:
+    if node.op in op_roles.PADS:
+        return position == 1
     return position >= op_roles.COUNTS_FROM.get(node.op, len(node.inputs))
 
 
 def is_axis(node: Node, position: int) -> bool:
     return position == op_roles.AXES_AT.get(node.op, 1 if node.op.startswith(("Reduce", "REDUCE")) else None)
-
-
-def is_pad_amount(node: Node, position: int) -> bool:
-    return node.op in op_roles.PADS and position == 1
 
 
 def stored_table(tensor: Tensor) -> Tensor:

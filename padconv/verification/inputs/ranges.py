@@ -81,36 +81,54 @@ def _affine(node: Node, tensor: Tensor) -> tuple[float, float] | None:
     return (math.copysign(1 / size, mean), 0) if first and size else None
 
 
-def deciding_sizes(graph: Graph) -> set[Tensor]:
-    """The tensors whose large values would make a result large, or a loop long."""
-    return _flowing_into(graph, _size_operands)
+class Reach:
+    """Where the magnitude of each tensor of a graph goes. Each set holds the tensors that flow into some operand."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = list(graph.walk())
+        self._producers = {tensor: node for node in self._nodes if not node.subgraphs() for tensor in node.outputs}
+        self._passed: dict[Tensor, list[Tensor]] = {}
+        for node in self._nodes:
+            for result, source in _across_subgraphs(node):
+                self._passed.setdefault(result, []).append(source)
+        self.sizes = self._into(_size_operands)  # large values make a result large, or a loop long
+        self.indices = self._into(_index_operands)  # they leave a table
+        self.narrow_casts = self._into(_narrowed_operands)  # as floats, they give undefined integers
+        self.periodic = self._into(_periodic_operands)  # of huge ones, no bit is left
+
+    def _into(self, operands_of: Callable[[Node], Iterable[Tensor]]) -> set[Tensor]:
+        pending = [tensor for node in self._nodes for tensor in operands_of(node) if tensor.data is None]
+        found = set(pending)
+        for tensor in pending:
+            new = [source for source in self._sources(tensor) if source not in found]
+            found.update(new)
+            pending += new
+        return found
+
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        node = self._producers.get(tensor)
+        if node is None or node.op in _BOUNDED:
+            return self._passed.get(tensor, [])
+        return [x for place, x in enumerate(node.inputs) if x.data is None and not operands.is_index(node, place)]
 
 
-def undefined_when_large(graph: Graph, floats: bool) -> set[Tensor]:
-    """The tensors whose large values would leave a table; or, of `floats`, the range of an integer type."""
-
-    def operands_of(node: Node) -> Iterator[Tensor]:
-        yield from (tensor for place, tensor in enumerate(node.inputs) if operands.is_index(node, place))
-        if floats and node.op in operands.CASTS and operands.cast_type(node) in _NARROW_INTEGERS:
-            yield node.input(0)
-
-    return _flowing_into(graph, operands_of)
+def _index_operands(node: Node) -> list[Tensor]:
+    return [node.input(place) for place in operands.index_positions(node)]
 
 
-def reaching_periodic(graph: Graph) -> set[Tensor]:
-    """The tensors that a sine or a remainder of floats follows. At huge values those keep none of their bits."""
+def _narrowed_operands(node: Node) -> list[Tensor]:
+    return node.inputs[:1] if node.op in operands.CASTS and operands.cast_type(node) in _NARROW_INTEGERS else []
 
-    def operands_of(node: Node) -> Iterator[Tensor]:
-        if node.op in _PERIODIC or (node.op in operands.REMAINDERS and node.input(1).dtype.kind not in "iu"):
-            yield node.input(0)
 
-    return _flowing_into(graph, operands_of)
+def _periodic_operands(node: Node) -> list[Tensor]:
+    of_floats = node.op in operands.REMAINDERS and node.input(1).dtype.kind not in "iu"
+    return node.inputs[:1] if of_floats or node.op in _PERIODIC else []
 
 
 def _size_operands(node: Node) -> Iterator[Tensor]:
     if node.op not in _WITHOUT_SIZES:
         for place, tensor in enumerate(node.inputs):
-            if operands.is_size(node, place) or operands.is_axis(node, place) or operands.is_pad_amount(node, place):
+            if tensor.data is None and (operands.is_size(node, place) or operands.is_axis(node, place)):
                 yield tensor
     elif node.op in ("Loop", "WHILE"):
         test: Graph = node.attrs["body" if node.op == "Loop" else "cond_graph"]
@@ -119,23 +137,8 @@ def _size_operands(node: Node) -> Iterator[Tensor]:
             yield node.input(0)
 
 
-def _flowing_into(graph: Graph, operands_of: Callable[[Node], Iterable[Tensor]]) -> set[Tensor]:
-    """Those operands of any node, and every tensor whose magnitude reaches one."""
-    sources: dict[Tensor, list[Tensor]] = {}
-    for node in graph.walk():
-        for result, source in _flows(node):
-            sources.setdefault(result, []).append(source)
-    pending = [tensor for node in graph.walk() for tensor in operands_of(node)]
-    found = set(pending)
-    for tensor in pending:
-        new = [source for source in sources.get(tensor, ()) if source not in found]
-        found.update(new)
-        pending += new
-    return found
-
-
-def _flows(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
-    """Pairs of a tensor and one whose magnitude it follows."""
+def _across_subgraphs(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pairs of a tensor and the one that it gets its value from."""
     for inner in node.subgraphs():
         # The values that a node passes in and takes out are the last ones on both sides.
         yield from zip(reversed(inner.inputs), reversed(node.inputs))
@@ -145,7 +148,3 @@ def _flows(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
     elif node.op == "WHILE":
         for inner in node.subgraphs():
             yield from zip(inner.inputs, node.attrs["body_graph"].outputs)
-    elif not node.subgraphs() and node.op not in _BOUNDED:
-        for place, source in enumerate(node.inputs):
-            if source.data is None and not operands.is_index(node, place):
-                yield from ((result, source) for result in node.outputs)
