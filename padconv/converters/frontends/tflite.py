@@ -44,7 +44,8 @@ _IGNORE_SCALES = name_set(
 # By the codes of ActivationFunctionType: NONE, RELU, RELU_N1_TO_1 and RELU6.
 _CLIPS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
 _TANH, _SIGN_BIT = 4, 5
-_COMPILED = {
+# Why an operator has no handler, by how its name starts.
+_WHY_NOT = {
     "CUSTOM:edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file from before edgetpu_compiler",
     "CUSTOM:ethos-u": "the model is compiled for Ethos-U; convert the file from before Vela",
     "CUSTOM:Flex": "a Flex operator runs in TensorFlow itself; export without SELECT_TF_OPS, or cut with --outputs",
@@ -69,7 +70,7 @@ class TFLiteFrontend(Frontend):
         return op in registry.from_tflite
 
     def explain(self, node: Node) -> str:
-        reasons = (why for prefix, why in _COMPILED.items() if node.op.startswith(prefix))
+        reasons = (why for prefix, why in _WHY_NOT.items() if node.op.startswith(prefix))
         return next(reasons, node.attrs.get(UNREADABLE, ""))
 
     def check(self, node: Node, inputs: list[Tensor]) -> None:

@@ -28,7 +28,9 @@ def _current(b: TFLiteFrontend, key: str, shape: Shape, declared: Tensor) -> Ten
         return b.variables[key]
     if b.depth:
         raise UnsupportedError("a variable that changes is first used inside IF or WHILE")
-    start = b.requantize(b.variables.get(key) or b.full(symbolic.fixed_shape(shape), 0, declared.dtype), declared.quant)
+    if key not in b.variables:
+        b.variables[key] = b.full(symbolic.fixed_shape(shape), 0, declared.dtype)
+    start = b.requantize(b.variables[key], declared.quant)
     if start.data is None:
         raise UnsupportedError(f"variable '{key}' does not start from a constant")
     tensor = Tensor(start.dtype, start.shape, f"{key}:in", quant=start.quant)
