@@ -18,7 +18,7 @@ from padconv.schemas.graph import FLOAT, INT64, SymbolicDim, Tensor
 
 _PAST_KEY, _LAST_POSITIONS = 3, 5  # places among the inputs
 # Attributes that change nothing at these values, and are not supported at any other.
-_DEFAULTS = {"sliding_window_cache": 0, "k_quant_type": "NONE", "v_quant_type": "NONE"}
+_DEFAULTS = {"k_quant_type": "NONE", "v_quant_type": "NONE"}
 # These apply only to inputs that are refused.
 _UNUSED = frozenset({"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
 _WEIGHTS = 2  # the `qk_output` that asks for the result of the softmax
@@ -127,9 +127,14 @@ def group_query_attention_from_onnx(
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
     qk_output: int = 0,
+    sliding_window_cache: int = 0,
     **attrs: Any,
 ) -> list[Tensor]:
     _refuse_extensions(more, attrs)
+    if sliding_window_cache:
+        raise UnsupportedError(
+            "a cache that evicts tokens leaves rows undefined; export with --extra_options windowed_kv_cache=false"
+        )
     if not 0 < kv_num_heads <= num_heads or num_heads % kv_num_heads:
         raise InvalidInputError(f"{num_heads} query heads do not divide among {kv_num_heads} key heads")
     if (key is None) != (value is None) or (past_key is None) != (past_value is None) or total_length.size != 1:

@@ -154,7 +154,7 @@ def test_a_cache_keeps_its_dynamic_length_and_learns_its_head_size(tmp_path):
 @pytest.mark.parametrize(
     ("row", "error", "words"),
     [
-        (grouped(", sliding_window_cache=1"), UnsupportedError, "sliding_window_cache"),
+        (grouped(", sliding_window_cache=1"), UnsupportedError, "windowed_kv_cache=false"),
         (grouped("", ', "", "", "", "", "", s', s=Fixed(1, np.float32)), UnsupportedError, "quantised cache"),
         (grouped(", do_rotary=1"), InvalidInputError, "no tables"),
         (grouped(heads=(5, 2)), InvalidInputError, "do not divide"),
