@@ -79,8 +79,8 @@ def pad_from_onnx(
 
 def _pairs(b: Builder, spec: PadSpec, amounts: Tensor | None) -> Pairs:
     given = b.lengths(amounts) if amounts is not None else []
-    sides = [given[i] if n is None else n for i, n in enumerate(n for pair in spec.to_tflite() for n in pair)]
-    return list(zip(sides[0::2], sides[1::2]))
+    flat = [given[i] if n is None else n for i, n in enumerate(n for pair in spec.to_tflite() for n in pair)]
+    return list(zip(flat[0::2], flat[1::2]))
 
 
 def _by_slicing(b: Builder, x: Tensor, pairs: Sequence[tuple[int, int]], mode: str) -> Tensor:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from padconv.converters.passes.legalize import npu_forms
 from padconv.converters.targets import micro
 
-PROFILE = micro.PROFILE
+PROFILE = replace(micro.PROFILE, lowerings=(*micro.PROFILE.lowerings, npu_forms.LOWERINGS))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from padconv.converters.ir import op_defs, symbolic
@@ -13,6 +14,7 @@ from padconv.schemas.graph import ABSENT, INT64, Graph, Node, Tensor, name_set
 # A longer loop stays one: engines take minutes to compile so many operators.
 MOST_STEPS = 2**10
 MOST_NODES = 2**14
+_MOST_TRIED = 2**17  # nodes built in all, whether kept, folded or given up. Nested loops multiply them.
 _INDEXED = name_set("Gather GatherND ScatterND")
 
 
@@ -31,6 +33,7 @@ class _Flattener(Builder):
         super().__init__(context)
         self.removed = op
         self.values: dict[Tensor, Tensor] = {}
+        self.tried = itertools.count()  # shared with the builders of subgraphs
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         self.values.update(zip(graph.inputs, arguments, strict=True))
@@ -53,7 +56,7 @@ class _Flattener(Builder):
     def _translate(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         if node.op == "If" and inputs[0].data is not None:
             return self.inline(node.attrs["then_branch" if inputs[0].scalar() else "else_branch"], [])
-        if node.op == self.removed:
+        if next(self.tried) < _MOST_TRIED and node.op == self.removed:
             trial = self.nested()
             results = trial._unrolled(node, inputs) if node.op == "Loop" else trial._selected(node, inputs[0])
             if results is not None:
@@ -79,12 +82,13 @@ class _Flattener(Builder):
     def _unrolled(self, node: Node, inputs: list[Tensor]) -> list[Tensor] | None:
         """None if the number of steps depends on the model's inputs, or is too large."""
         count, condition, *carried = (*inputs, ABSENT) if len(inputs) == 1 else inputs
-        if count is not ABSENT and count.data is None:
+        if count is not ABSENT and (count.data is None or (condition is ABSENT and count.scalar() > MOST_STEPS)):
             return None
         going = Tensor.constant(True) if condition is ABSENT else condition
         collected: list[list[Tensor]] = []
         while count is ABSENT or len(collected) < count.scalar():
-            if going.data is None or len(collected) == MOST_STEPS or len(self.nodes) > MOST_NODES:
+            too_long = len(collected) == MOST_STEPS or len(self.nodes) > MOST_NODES or next(self.tried) > _MOST_TRIED
+            if going.data is None or too_long:
                 return None
             if not going.scalar():
                 break

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import fields
 
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder
@@ -27,7 +28,7 @@ from padconv.schemas.graph import Node, Tensor
 from padconv.schemas.pad import fixed_pairs
 from padconv.schemas.window import WindowPadding
 
-RANKS = Ranks(concat=RANK, dense=RANK, matmul=RANK, pad=RANK, reduce=RANK, slice=RANK, softmax=RANK)
+RANKS = Ranks(**{kind.name: RANK for kind in fields(Ranks)})
 
 
 def _elementwise(b: Builder, node: Node) -> Tensor:
@@ -47,19 +48,14 @@ def _is_number(x: Tensor) -> bool:
     return x.data is not None and x.size == 1
 
 
-def _transpose(b: Builder, node: Node) -> Tensor:
+def _transpose(b: Builder, node: Node) -> Tensor | None:
+    """Axes of length one go. The handler merges and moves the others."""
     x, perm = node.inputs[0], node.attrs["perm"]
     long = [axis for axis in range(x.rank) if x.shape[axis] != 1]
-    order = [long.index(axis) for axis in perm if axis in long]
-    x = b.reshape(x, [shape_of(x)[axis] for axis in long])
-    moved = [[order[i] for i in run] for run in runs([axis - i for i, axis in enumerate(order)])]
-    if len(moved) <= RANK:
-        groups = sorted(moved)
-        return like_result(b, node, b.transpose(merge_axes(b, x, groups), [groups.index(group) for group in moved]))
-    # Moving one axis into its place leaves four runs at the most.
-    place = next(i for i, axis in enumerate(order) if axis != i)
-    first = [*range(place), order[place], *(axis for axis in range(place, x.rank) if axis != order[place])]
-    return like_result(b, node, b.transpose(b.transpose(x, first), [first.index(axis) for axis in order]))
+    if len(long) == x.rank:
+        return None
+    squeezed = b.reshape(x, [shape_of(x)[axis] for axis in long])
+    return like_result(b, node, b.transpose(squeezed, [long.index(axis) for axis in perm if axis in long]))
 
 
 def _along_axis(b: Builder, node: Node) -> Tensor:
@@ -127,12 +123,7 @@ def _conv_3d(b: Builder, node: Node) -> Tensor | None:
 
 
 def _above_rank(lowering: Lowering) -> Lowering:
-    def lower(b: Builder, node: Node) -> Tensor | None:
-        if max(x.rank for x in (*node.inputs, *node.outputs)) <= RANK:
-            return None
-        return lowering(b, node)  # type: ignore[return-value]
-
-    return lower
+    return lambda b, node: lowering(b, node) if max(x.rank for x in node.inputs + node.outputs) > RANK else None
 
 
 _MERGING: dict[str, Lowering] = {
