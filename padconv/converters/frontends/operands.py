@@ -136,5 +136,11 @@ ONNX = _table(
         "STFT": "2-3 one 1 one",
         "NonMaxSuppression": "3 3 0-1 0-1 0-1",
         "Attention": "3-4 3-4 3-4",
+        "com.microsoft.EmbedLayerNormalization": "i2 i2 f2 f2 f2 f1 f1 i2 i2",
+        "com.microsoft.QEmbedLayerNormalization": "i2 i2 i2 i2 i2 i1 i1 i2",
+        "com.microsoft.DynamicQuantizeLSTM": "f3 i3 i3 f2 i1 f3 f3 f2",
+        "com.microsoft.GroupQueryAttention": "f3 f3 f3 f4 f4 i1-2 ione f2 f2 i2 f4 f1",
+        "com.microsoft.RotaryEmbedding": "f3-4 i0-2 f2 f2",
+        "com.microsoft.GatherBlockQuantized": "1+ i* f1+",
     }
 )
