@@ -11,6 +11,7 @@ import functools
 from collections.abc import Sequence
 
 from padconv.converters.frontends.tflite import TFLiteFrontend
+from padconv.converters.ir import layout
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.stablehlo import check_same_type, combiner_of
 from padconv.converters.registry import from_tflite
@@ -101,10 +102,6 @@ def _check_axes(axes: Sequence[int], rank: int) -> None:
         raise InvalidInputError(f"{list(axes)} are not different axes of a tensor of rank {rank}")
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 @from_tflite("STABLEHLO_GATHER")
 def gather_from_tflite(
     b: TFLiteFrontend,
@@ -130,7 +127,7 @@ def gather_from_tflite(
         last = b.scalar(b.dim(x, axis) - slice_sizes[axis])
         start = b.op("Min", b.op("Max", windows.start(axis), 0), last)
         positions.append(windows.cells(axis, start, slice_sizes[axis]))
-    return b.transpose(b.gather(windows.table(), windows.rows(positions)), _inverse(windows.order))
+    return b.transpose(b.gather(windows.table(), windows.rows(positions)), layout.inverse(tuple(windows.order)))
 
 
 @from_tflite("STABLEHLO_SCATTER")
@@ -170,7 +167,7 @@ def scatter_from_tflite(
 
     order = windows.looked_up + windows.whole
     y = b.reshape(b.slice(written, 0, 0, count), [b.dim(x, axis) for axis in order])
-    return b.cast(b.transpose(y, _inverse(order)), dtype)
+    return b.cast(b.transpose(y, layout.inverse(tuple(order))), dtype)
 
 
 def _reduction(body: Graph) -> str:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from padconv.converters.frontends.tflite import TFLiteFrontend
-from padconv.converters.ir import symbolic
+from padconv.converters.ir import layout, symbolic
 from padconv.converters.ir.builder import Builder, Length, product
 from padconv.converters.ops.common.forms import lowest
 from padconv.converters.ops.stablehlo import check_same_type, combine, combiner_of
@@ -151,7 +151,7 @@ def _pool(b: Builder, pool: str, x: Tensor, window: WindowPadding, axes: Sequenc
     else:
         y = b.op(pool, images, window=plain)
     y = y if len(others) == 2 else b.reshape(y, [*outer, *b.sizes(y)[2:]])
-    return b.transpose(y, [[*others, *axes].index(axis) for axis in range(x.rank)])
+    return b.transpose(y, layout.inverse((*others, *axes)))
 
 
 def _reduce_along(b: Builder, op: str, x: Tensor, window: WindowPadding, axis: int) -> Tensor:
