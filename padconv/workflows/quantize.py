@@ -1,6 +1,6 @@
 """A conversion that also quantises. Three comparisons stand where a plain conversion has one.
 
-1. The source against the float graph that was quantised, as a file: the frontend and the passes are right.
+1. The source against its float conversion: the frontend and the passes are right.
 2. The quantised graph, written in the source's format, against the draft: the draft computes exactly that graph.
 3. The source against the draft, on samples that calibration did not see: what quantisation cost.
 """
@@ -16,9 +16,8 @@ from padconv.converters.quantize.quantizer import Quantizer, copy_graph, without
 from padconv.formats.containers.source import Source, scratch_folder
 from padconv.formats.samples import SampleSet, write_sample
 from padconv.formats.staging import write_model, writing
-from padconv.schemas.graph import Graph
 from padconv.schemas.model import Format, other
-from padconv.schemas.options import ConvertOptions, Normalization, VerifyOptions
+from padconv.schemas.options import CALIBRATED_SCHEMES, ConvertOptions, Normalization, VerifyOptions
 from padconv.schemas.report import Conversion, Report
 from padconv.verification.cost.job import CostJob
 from padconv.verification.job import Child, Job, Origin
@@ -62,23 +61,34 @@ class _Quantizing:
     def write(self, output: Path, draft: Path, check: VerifyOptions | None) -> Conversion:
         source, options, context = self.source, self.options, self.context
         self.imported = exact = pipeline.import_model(read_source(source, output, context), options, context)
+        if check:
+            self.floating = self._render(exact, other(source.format), "float")
         if (unrounded := without_run_time_rounding(source)) is not None:
             self.imported = replace(pipeline.import_model(unrounded, options, context), source=exact.source)
         self.quantizer = quantizer = Quantizer(self.imported, options, context)
         quantizer.prepare(hold_out=not (check and check.inputs))
         if check:
-            self.floating = self._render(exact.graph, other(source.format), "float")
+            # Equalisation rescales inner tensors, so the layers' losses are measured against the graph as it is now.
+            calibrated = options.quantize in CALIBRATED_SCHEMES
+            self.prepared = (
+                self._render(self.imported, other(source.format), "calibrated") if calibrated else self.floating
+            )
         quantizer.apply()
         if check:
-            self.reference = self._render(quantizer.exact_graph(), source.format, "quantised")
+            self.reference = self._render(
+                replace(self.imported, graph=quantizer.exact_graph()), source.format, "quantised"
+            )
             self._save_samples(check)
         model = pipeline.export_model(self.imported, other(source.format), options, context)
         self.origin = origin_of(model, self.imported, options)
         return write_draft(model, self.imported, source, output, draft, context)
 
-    def _render(self, graph: Graph, kind: Format, name: str) -> _Rendering:
+    def _render(self, imported: pipeline.Imported, kind: Format, name: str) -> _Rendering:
         """For the format's usual runtime, whatever the target is."""
-        plain, imported = ConvertOptions(outputs=self.options.outputs), replace(self.imported, graph=copy_graph(graph))
+        plain, imported = (
+            ConvertOptions(outputs=self.options.outputs),
+            replace(imported, graph=copy_graph(imported.graph)),
+        )
         model = pipeline.export_model(imported, kind, plain, Context(progress=self.context.progress))
         path = self.scratch / f"{name}.{kind}"
         with writing(path):
@@ -139,9 +149,8 @@ class _Quantizing:
             return
         if job.options.inputs is not None and job.options.inputs.is_relative_to(self.scratch):
             cost.data = "held out" if self.quantizer.tests_unseen else "calibration"
-        # Equalisation has rescaled the source's inner tensors, so the layers are compared with the float graph's.
-        names = self.floating.origin.source_nodes
-        by_layer = child.run(CostJob(self.floating.source, job.b, pinned, Origin(retyped=True), layer_names=names))
+        names = self.prepared.origin.source_nodes
+        by_layer = child.run(CostJob(self.prepared.source, job.b, pinned, Origin(retyped=True), layer_names=names))
         cost.layers = by_layer.cost.layers if by_layer.cost else []
 
 

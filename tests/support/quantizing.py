@@ -5,7 +5,7 @@ import onnx
 import onnxruntime as ort
 
 from support.making import onnx_file
-from support.running import read
+from support.running import read, run
 
 
 def onnx_kernels(path):
@@ -49,3 +49,31 @@ def stored(*shape, dtype, seed=0):
     """Seeded integers from the whole range of their type."""
     bounds = np.iinfo(dtype)
     return np.random.default_rng([seed, *shape]).integers(bounds.min, bounds.max, shape, dtype, endpoint=True)
+
+
+def spanning(name, dtype, low, high):
+    """The parameters that a calibrator would choose for this range."""
+    if dtype == "int16":
+        return quant(name, dtype, max(-low, high) / 32767)
+    scale = (high - low) / 255
+    return quant(name, dtype, scale, round(-low / scale) + np.iinfo(dtype).min)
+
+
+def save_samples(folder, arrays):
+    folder.mkdir()
+    for number, array in enumerate(arrays):
+        np.save(folder / f"{number:03}.npy", array)
+    return folder
+
+
+def real_results(path, x):
+    """A model's outputs as real values, for a real input, however a TFLite file stores them."""
+    graph = read(path).graph
+    port = graph.inputs[0].quant
+    results = run(path, x if port is None else port.stored(x))
+    return [y if t.quant is None else t.quant.real(y) for t, y in zip(graph.outputs, results)]
+
+
+def decibels(want, got):
+    want, got = np.asarray(want, np.float64), np.asarray(got, np.float64)
+    return 10 * np.log10(np.sum(want**2) / (np.sum((want - got) ** 2) + 1e-30))

@@ -31,7 +31,7 @@ def dynamic_quantize_from_onnx(b: OnnxFrontend, x: Tensor) -> list[Tensor]:
     return [b.cast(b.clip(steps, 0, 255), np.uint8), scale, b.cast(b.clip(zero, 0, 255), np.uint8)]
 
 
-def _centred(b: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+def centred(b: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     """Stored integers less their zero point, as floats. A constant stays 8-bit in the file."""
     if x.data is not None:
         return dequantize(b, x, b.full([zero.size or 1] if zero is not None else [], 1, FLOAT), zero, axis=axis)
@@ -57,13 +57,13 @@ def matmul_integer_from_onnx(
 ) -> Tensor:
     if any(zero is not None and zero.size != 1 and zero.rank > 1 for zero in (x_zero, y_zero)):
         raise UnsupportedError("zero points with several axes are not supported")
-    weights = _centred(b, y, y_zero, -1)
-    return _integer_result(b, matmul(b, _centred(b, x, x_zero, -2), weights), weights, [max(y.rank - 2, 0)])
+    weights = centred(b, y, y_zero, -1)
+    return _integer_result(b, matmul(b, centred(b, x, x_zero, -2), weights), weights, [max(y.rank - 2, 0)])
 
 
 @from_onnx("ConvInteger")
 def conv_integer_from_onnx(
     b: OnnxFrontend, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attrs: Any
 ) -> Tensor:
-    weights = _centred(b, w, w_zero, 0)
-    return _integer_result(b, conv_from_onnx(b, _centred(b, x, x_zero, 1), weights, **attrs), weights, range(1, w.rank))
+    weights = centred(b, w, w_zero, 0)
+    return _integer_result(b, conv_from_onnx(b, centred(b, x, x_zero, 1), weights, **attrs), weights, range(1, w.rank))

@@ -5,7 +5,7 @@ Each is its float operator between a dequantisation and a quantisation, which th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from padconv.converters.ops.conv import conv_from_onnx
 from padconv.converters.ops.matmul import matmul, swapped
 from padconv.converters.ops.quantized import dequantize, quantize
 from padconv.converters.registry import from_onnx
-from padconv.schemas.errors import InvalidInputError, UnsupportedError
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import FLOAT, Tensor
 
 _MS = "com.microsoft."
@@ -53,10 +53,21 @@ class _Operands:
         return quantize(self.b, y, self.b.cast(self.required(scale_at), FLOAT), zero)
 
 
-@from_onnx("QLinearConv")
-def qlinear_conv_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+def _in_layout(b: Builder, x: Tensor, channels_last: int, apply: Callable[[Tensor], Tensor]) -> Tensor:
+    """ONNX Runtime's optimiser saves some operators for NHWC."""
+    if not channels_last:
+        return apply(x)
+    if x.rank < 3:
+        raise InvalidInputError(f"its input has rank {x.rank}, and so no channels to keep last")
+    return b.move_axis(apply(b.move_axis(x, -1, 1)), 1, -1)
+
+
+@from_onnx("QLinearConv", _MS + "QLinearConv")
+def qlinear_conv_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, channels_last: int = 0, **attrs: Any) -> Tensor:
     given = _Operands(b, inputs)
-    return given.stored(conv_from_onnx(b, given.real(0), given.real(3, axis=0), given.bias(8), **attrs), 6)
+    weights, bias = given.real(3, axis=0), given.bias(8)
+    y = _in_layout(b, given.real(0), channels_last, lambda x: conv_from_onnx(b, x, weights, bias, **attrs))
+    return given.stored(y, 6)
 
 
 @from_onnx("QLinearMatMul")
@@ -102,8 +113,10 @@ def qlinear_unary_from_onnx(
     b: OnnxFrontend, *inputs: Tensor | None, channels_last: int = 0, opset: int = 13, **attrs: Any
 ) -> Tensor:
     op, given = b.source.op.removeprefix(f"{_MS}QLinear"), _Operands(b, inputs)
-    if channels_last:
-        raise UnsupportedError("its channels-last form is not supported")
-    x = given.real(0)
-    y = softmax(b, x, "Softmax", attrs.get("axis", -1), opset) if op == "Softmax" else from_onnx[op](b, x, **attrs)
-    return given.stored(registry.results(y)[0], 3)
+
+    def apply(x: Tensor) -> Tensor:
+        if op == "Softmax":
+            return softmax(b, x, op, attrs.get("axis", -1), opset)
+        return registry.results(from_onnx[op](b, x, **attrs))[0]
+
+    return given.stored(_in_layout(b, given.real(0), channels_last, apply), 3)

@@ -10,8 +10,9 @@ from padconv.converters.ir import kernels, symbolic
 from padconv.converters.passes.rewriter import Rewriter, Rule, with_constant
 from padconv.converters.quantize.params import exact_scalar, quantized_constant, spanning
 from padconv.converters.targets.litert_integer import STATIC_KERNELS, on_bytes
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import FLOAT, Array, Node, Tensor
 from padconv.schemas.quantization import Quantization
+from padconv.schemas.window import WindowPadding
 
 _UNIT = Quantization.of(np.int16, 2.0**-15)  # what TFLite's 16-bit TANH and LOGISTIC give
 # erf(u) is tanh(a*u + b*u**3) within 4e-4, and both are 1 within 3e-5 from u = 3 on.
@@ -96,26 +97,32 @@ def _gelu(b: Rewriter, node: Node) -> Tensor | None:
     return b.op("Mul", _widened(b, x), gate, out_quant=_wide(max(map(abs, quant.range))))
 
 
-def _average_pool(b: Rewriter, node: Node) -> Tensor | None:
-    """Zeros pad the input, and each result is then corrected for the share of real cells in its window."""
-    x, quant = node.inputs[0], node.output.quant
-    window = node.attrs["window"].resolved(x.shape[2:])
-    if quant is None or not on_bytes(node) or STATIC_KERNELS["AveragePool"](node):
-        return None
+def padding_correction(pool: Node) -> tuple[WindowPadding, Array] | None:
+    """A padded average's window, and the factors that turn the averages over a pad of zeros into its results."""
+    x = pool.inputs[0]
+    window = pool.attrs["window"].resolved(x.shape[2:])
     if window is None or not window.is_plain_2d or not window.padded or symbolic.dynamic_count(x.shape[2:]):
         return None
     cells = []
     for axis, (before, _) in enumerate(window.pads):
-        size, count = symbolic.fixed(x.shape[axis + 2]), symbolic.fixed(node.output.shape[axis + 2])
+        size, count = symbolic.fixed(x.shape[axis + 2]), symbolic.fixed(pool.output.shape[axis + 2])
         starts = np.arange(count) * window.strides[axis] - before
         cells.append(np.minimum(starts + window.kernel[axis], size) - np.maximum(starts, 0))
     if min(map(min, cells)) < 1:
         return None
-    factors = math.prod(window.kernel) / np.outer(*cells)[None, None]
-    padded = b.pad_axes(_widened(b, x), dict(enumerate(window.pads, 2)))
+    return window, (math.prod(window.kernel) / np.outer(*cells)[None, None]).astype(FLOAT)
+
+
+def _average_pool(b: Rewriter, node: Node) -> Tensor | None:
+    quant = node.output.quant
+    if quant is None or not on_bytes(node) or STATIC_KERNELS["AveragePool"](node):
+        return None
+    if (found := padding_correction(node)) is None:
+        return None
+    window, factors = found
+    padded = b.pad_axes(_widened(b, node.inputs[0]), dict(enumerate(window.pads, 2)))
     pooled = b.op("AveragePool", padded, window=window.with_pads(), out_quant=padded.quant)
-    correction = quantized_constant(factors, np.int16)
-    return b.op("Mul", pooled, correction, out_quant=_wide(max(map(abs, quant.range))))
+    return b.op("Mul", pooled, quantized_constant(factors, np.int16), out_quant=_wide(max(map(abs, quant.range))))
 
 
 RULES: dict[str, Rule] = {"Erf": _erf, "AveragePool": _average_pool}

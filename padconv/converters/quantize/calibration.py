@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 from padconv.converters.backends.onnx import ir_to_onnx, needed_opset
 from padconv.converters.ir.builder import Context
 from padconv.converters.targets.choice import profile_for
+from padconv.formats.containers.source import scratch_folder
 from padconv.formats.samples import SampleSet
 from padconv.formats.staging import write_model, writing
 from padconv.runtimes.onnx_runtime import OnnxSession
-from padconv.runtimes.session import LoadError, RunError, Values
+from padconv.runtimes.session import RunError, Values
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Array, Graph, Tensor
 from padconv.schemas.model import Model
@@ -28,13 +28,18 @@ class Calibration:
     # For each input that is a state: the place of its next value among the outputs, and its first value.
     states: Mapping[Tensor, tuple[int, Array]] = field(default_factory=dict)
 
+    def narrowed(self, count: int) -> Calibration:
+        """At most so many of the samples: evenly spread, or the first steps of a model with state."""
+        count = min(count, len(self.indices))
+        places = range(count) if self.states else (n * len(self.indices) // count for n in range(count))
+        return replace(self, indices=[self.indices[place] for place in places])
+
     def observe(self, graph: Graph, tensors: Sequence[Tensor], stage: str) -> Iterator[Values]:
         """The values of `tensors` on each sample. A model with state takes the samples as consecutive steps."""
         next_states = {port: graph.outputs[place] for port, (place, _) in self.states.items()}
         computed = [t for t in dict.fromkeys([*tensors, *graph.outputs]) if t.producer is not None]
         state = {port: first for port, (_, first) in self.states.items()}
-        with tempfile.TemporaryDirectory(prefix="padconv-", ignore_cleanup_errors=True) as folder:
-            session = _open(Graph(graph.inputs, graph.nodes, computed), Path(folder, "float.onnx"))
+        with open_session(Graph(graph.inputs, graph.nodes, computed)) as session:
             for done, sample in enumerate(self.samples.read(self.indices)):
                 self.context.progress(stage, done / len(self.indices))
                 named = {tensor.name: value for tensor, value in sample.inputs.items()}
@@ -47,13 +52,17 @@ class Calibration:
                 yield values
 
 
-def _open(graph: Graph, path: Path) -> OnnxSession:
+@contextmanager
+def open_session(graph: Graph) -> Iterator[OnnxSession]:
+    """Without its optimiser, ONNX Runtime computes what the IR says, and shows every tensor."""
     opset = needed_opset(graph)
     written = ir_to_onnx(graph, Context(), profile_for("onnx", None), opset, "uint8")
-    with writing(path):
-        write_model(Model("onnx", written, opsets={"": opset}), path)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        return OnnxSession(path, "plain")
-    except LoadError as error:
-        raise UnsupportedError(f"ONNX Runtime cannot run the model to calibrate it ({error})") from error
+    with scratch_folder() as folder:
+        path = folder / "calibration.onnx"
+        with writing(path):
+            write_model(Model("onnx", written, opsets={"": opset}), path)
+        try:
+            yield OnnxSession(path, "plain")
+        except RunError as error:
+            raise UnsupportedError(f"ONNX Runtime cannot run the model to calibrate it ({error})") from error

@@ -120,7 +120,7 @@ def equalize(graph: Graph, quantized: Collection[Node], seen: Mapping[Tensor, Ex
     room = np.full(channels.count, np.inf)
     for tensor, labels in channels.labels.items():
         if tensor in seen:
-            np.minimum.at(room, roots[labels], _room(seen[tensor]))
+            np.minimum.at(room, roots[labels], seen[tensor].room())
     gains = np.where(np.isfinite(room), np.minimum(room**_STRENGTH, _LARGEST_GAIN), 1)
     gains[roots[_FIXED]] = 1
     factors = {tensor: gains[roots[labels]].astype(FLOAT) for tensor, labels in channels.labels.items()}
@@ -132,11 +132,3 @@ def equalize(graph: Graph, quantized: Collection[Node], seen: Mapping[Tensor, Ex
         weights, bias = layers.as_weights(layer, filters), layers.bias_of(layer) * grown
         layers.set_parameters(layer, Tensor.constant(weights), Tensor.constant(bias))
     return factors
-
-
-def _room(seen: Extremes) -> Array:
-    """By how much each channel can grow until it reaches an end of the tensor's range."""
-    low, high = seen.range
-    with np.errstate(divide="ignore", invalid="ignore"):
-        below, above = np.where(seen.low < 0, low / seen.low, np.inf), np.where(seen.high > 0, high / seen.high, np.inf)
-    return np.asarray(np.minimum(below, above))

@@ -11,6 +11,7 @@ import numpy as np
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import fold_affine
+from padconv.converters.passes.integer_wide import padding_correction
 from padconv.converters.passes.rewriter import Rewriter, Rule, rewrite
 from padconv.converters.quantize.layers import LAYERS, is_layer
 from padconv.converters.targets.litert_integer import STATIC_KERNELS
@@ -80,6 +81,17 @@ def _global_pool(b: Rewriter, node: Node) -> Tensor | None:
     return b.reduce("Mean", x, range(2, x.rank)) if window.kernel == x.shape[2:] and not window.padded else None
 
 
+def _padded_average(b: Rewriter, node: Node) -> Tensor | None:
+    """As a pad of zeros, a plain pool, and a correction, unless TFLite's SAME has these pads."""
+    x, window = node.inputs[0], node.attrs["window"]
+    found = padding_correction(node)
+    if found is None or window.tflite_padding(x.shape[2:]) is not None:
+        return None
+    window, factors = found
+    padded = b.pad_axes(x, dict(enumerate(window.pads, 2)))
+    return b.mul(b.op("AveragePool", padded, window=window.with_pads()), factors)
+
+
 def _hard_swish(b: Rewriter, node: Node) -> Tensor:
     x = node.inputs[0]
     return b.mul(x, b.clip(b.add(b.mul(x, 1 / 6), 0.5), 0, 1))
@@ -97,7 +109,8 @@ _RULES: dict[str, Rule] = {
     "AveragePool": _global_pool,
     "Add Sub Mul Div": _per_channel_affine,
 }
-_WIDE_RULES: dict[str, Rule] = {"HardSwish": _hard_swish, "PRelu": _prelu}  # these have no 16-bit kernel
+# These have no 16-bit kernel.
+_WIDE_RULES: dict[str, Rule] = {"HardSwish": _hard_swish, "PRelu": _prelu, "AveragePool": _padded_average}
 
 
 def use_integer_forms(graph: Graph, bits: int, context: Context) -> None:
@@ -112,7 +125,7 @@ def integer_nodes(graph: Graph, bits: int, kept: Collection[str], unbounded: Col
     found, floats = [], set[Tensor]()
     for node in graph.nodes:
         data = op_defs.data_inputs(node)
-        able = node.label not in kept and _has_kernel(node, bits) and all(t.dtype == FLOAT for t in data)
+        able = node.label not in kept and has_kernel(node, bits) and all(t.dtype == FLOAT for t in data)
         able = able and not any(t in unbounded or _is_unbounded_constant(t) for t in data + node.outputs)
         if able and not (node.op in op_defs.SELECTIONS and floats.intersection(data)):
             found.append(node)
@@ -125,7 +138,7 @@ def _is_unbounded_constant(tensor: Tensor) -> bool:
     return tensor.data is not None and not np.abs(tensor.value).max(initial=0) < LARGEST_VALUE
 
 
-def _has_kernel(node: Node, bits: int) -> bool:
+def has_kernel(node: Node, bits: int) -> bool:
     if node.op in LAYERS:
         return is_layer(node)
     if node.op == "Pad" and node.input(2) is not ABSENT:

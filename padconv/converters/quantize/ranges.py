@@ -13,7 +13,7 @@ from padconv.schemas.graph import Array, Node, Tensor
 Function = Callable[[Array], Array]
 _CANDIDATES = np.geomspace(1 / 32, 1, 81)  # shares of the extreme value, 4.4% apart
 # Clipping errs the same way for a whole object, where rounding averages out in the next layer's sums.
-_CLIPPING_WEIGHT = 4.0
+_CLIPPING_WEIGHT = 1.0
 
 
 def _sigmoid(x: Array) -> Array:
@@ -59,8 +59,8 @@ class Distribution:
     response: Function
 
     @classmethod
-    def of(cls, tensor: Tensor, seen: Extremes, histogram: Histogram, response: Function) -> Distribution:
-        low, high = reach(tensor, seen)
+    def of(cls, seen: Extremes, histogram: Histogram, response: Function) -> Distribution:
+        low, high = seen.reach
         least, most = seen.range
         values = histogram.centres
         stretch = np.where(values < 0, low / least if least else 1, high / most if most else 1)
@@ -77,13 +77,11 @@ class Distribution:
         return float(slopes**2 @ self.counts)
 
 
-def reach(tensor: Tensor, seen: Extremes) -> tuple[float, float]:
-    """The range that was seen, with headroom, and within what the tensor's operator allows."""
-    low, high = np.multiply(seen.range, seen.headroom)
-    maker = tensor.producer
-    if maker is not None and maker.op == "Clip":
-        low, high = max(low, min(maker.attrs["low"], 0)), min(high, max(maker.attrs["high"], 0))
-    return float(low), float(high)
+def widened(low: float, high: float, seen: Sequence[Extremes]) -> tuple[float, float]:
+    """A tensor that was never negative is taken to stay so."""
+    more = (high - low) * min(each.margin for each in seen)
+    lows, highs = zip(*(each.within_bounds(low - more if low < 0 else 0, high + more) for each in seen))
+    return min(lows), max(highs)
 
 
 def least_error_range(parts: Sequence[Distribution], levels: int) -> tuple[float, float]:

@@ -9,8 +9,7 @@ from padconv.converters.passes.rewriter import prune
 from padconv.converters.quantize import layers
 from padconv.converters.quantize.groups import SHARING
 from padconv.converters.quantize.params import quantized_constant
-from padconv.converters.quantize.weights import quantize_layer
-from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 
@@ -22,12 +21,11 @@ def round_graph(
     graph: Graph,
     quantized: Collection[Node],
     quants: Mapping[Tensor, Quantization],
-    means: Mapping[Node, Array],
     ports: Mapping[Tensor, Quantization],
 ) -> None:
     """Each tensor gets a quantised twin, and each operator reads the form that it needs. Unread forms are pruned.
 
-    `ports` are the inputs and outputs that are stored as integers.
+    `ports` are the inputs and outputs that are stored as integers. The layers' weights stay float for now.
     """
     twins = {tensor: Tensor(FLOAT, tensor.shape, quant=quant) for tensor, quant in quants.items()}
     nodes = []
@@ -51,7 +49,7 @@ def round_graph(
             nodes += [_requantize(tensor, twins[tensor], node.name) for tensor in results]
             continue
         node.outputs = [twins.get(tensor, tensor) for tensor in node.outputs]
-        _round_inputs(node, twins, means)
+        _round_inputs(node, twins)
         for tensor in results:
             twin = twins[tensor]
             twin.producer, twin.name, tensor.name = node, tensor.name, ""
@@ -64,10 +62,9 @@ def round_graph(
     prune(graph)
 
 
-def _round_inputs(node: Node, twins: Mapping[Tensor, Tensor], means: Mapping[Node, Array]) -> None:
+def _round_inputs(node: Node, twins: Mapping[Tensor, Tensor]) -> None:
     if node.op in layers.LAYERS:
         node.inputs[0] = twins[node.inputs[0]]
-        quantize_layer(node, means[node])
         return
     data, shared = op_defs.data_inputs(node), node.output.quant
     for position, tensor in zip(op_defs.data_positions(node), data):

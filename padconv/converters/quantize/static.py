@@ -11,13 +11,15 @@ from padconv.converters.ir.builder import Context
 from padconv.converters.quantize import layers, plan, ranges
 from padconv.converters.quantize.calibration import Calibration
 from padconv.converters.quantize.equalization import equalize
+from padconv.converters.quantize.fitting import LayerFitter
 from padconv.converters.quantize.groups import Group, Grouping
+from padconv.converters.quantize.masks import soften_masks
 from padconv.converters.quantize.mixed_ranges import mixed_range_warnings
 from padconv.converters.quantize.params import spanning
 from padconv.converters.quantize.rounding import round_graph
 from padconv.converters.quantize.statistics import Extremes, Histogram
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import FLOAT, Array, DType, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, DType, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 _WIDE_HEADROOM = 2  # one bit of sixteen
@@ -35,13 +37,14 @@ class StaticQuantizer:
         self.kept = plan.kept_in_float(graph, keep_float)
         self.nodes = plan.integer_nodes(graph, bits, self.kept)
         self.seen: dict[Tensor, Extremes] = {}
-        self.means: dict[Node, Array] = {}
         self.quants: dict[Tensor, Quantization] = {}
 
     def calibrate(self, calibration: Calibration) -> None:
         if not self.nodes:
             raise UnsupportedError("--quantize: the model has no float32 operator that could run on integers")
         self._find_extremes(calibration)
+        largest = max(seen.size for seen in self.seen.values())
+        soften_masks(self.graph, self.kept, self.seen, self.context)
         unbounded = {t for t, seen in self.seen.items() if not np.abs(seen.range).max() < plan.LARGEST_VALUE}
         self.nodes = plan.integer_nodes(self.graph, self.bits, self.kept, unbounded)
         if self.bits == 8:
@@ -49,39 +52,36 @@ class StaticQuantizer:
                 if tensor in self.seen:
                     self.seen[tensor].scale(factors)
         grouping = Grouping(self.graph, self.nodes, self.bits, self.seen)
-        histograms = self._count_values(calibration, grouping.groups)
+        histograms = self._count_values(calibration, grouping.groups) if self.bits == 8 else {}
         chosen = {group: group.fixed or self._choose(group, histograms) for group in grouping.groups}
         for node in self.nodes:
             self._suit_kernel(node, grouping.of, chosen)
         self.quants = {tensor: chosen[group] for tensor, group in grouping.of.items()}
+        self.fitter = LayerFitter(self.graph, self.nodes, calibration, largest)
 
     def _find_extremes(self, calibration: Calibration) -> None:
         users, ports = self.graph.users(), self.graph.inputs + self.graph.outputs
-        for tensor in dict.fromkeys([*ports, *(t for n in self.nodes for t in op_defs.data_inputs(n) + n.outputs)]):
+        shown: dict[Tensor, Tensor] = {}
+        able = [node for node in self.graph.nodes if plan.has_kernel(node, self.bits)]
+        for tensor in dict.fromkeys([*ports, *(t for n in able for t in op_defs.data_inputs(n) + n.outputs)]):
             readers = users.get(tensor, [])
             is_clipped = [node.op for node in readers] == ["Clip"] and readers[0].label not in self.kept
             if tensor.dtype == FLOAT and (tensor in ports or (tensor.data is None and not is_clipped)):
                 has_channels = tensor.rank > 1 and isinstance(tensor.shape[1], int)
-                self.seen[tensor] = Extremes(1 if has_channels else None)
-        for values in calibration.observe(self.graph, list(self.seen), "calibrating, 1 of 2"):
-            for tensor, seen in self.seen.items():
-                seen.add(values[tensor] if tensor.data is None else tensor.data)
+                clip = tensor.producer if tensor.op == "Clip" else None
+                bounds = (clip.attrs["low"], clip.attrs["high"]) if clip else (-np.inf, np.inf)
+                self.seen[tensor] = Extremes(1 if has_channels else None, bounds)
+                shown[tensor] = clip.inputs[0] if clip else tensor
+        for values in calibration.observe(self.graph, list(shown.values()), "finding ranges"):
+            for tensor, source in shown.items():
+                self.seen[tensor].add(values[source] if source.data is None else source.data)
 
     def _count_values(self, calibration: Calibration, groups: Sequence[Group]) -> dict[Tensor, Histogram]:
-        """Also the means of the layers' inputs."""
-        free = (t for group in groups if not group.fixed and self.bits == 8 for t in group.readers if t in self.seen)
+        free = (tensor for group in groups if not group.fixed for tensor in group.readers if tensor in self.seen)
         histograms = {tensor: Histogram(*self.seen[tensor].range) for tensor in free}
-        sums: dict[Node, Array] = {node: np.zeros(1) for node in self.nodes if node.op in layers.LAYERS}
-        counts = dict.fromkeys(sums, 0)
-        tensors = [*histograms, *(node.inputs[0] for node in sums)]
-        for values in calibration.observe(self.graph, tensors, "calibrating, 2 of 2"):
+        for values in calibration.observe(self.graph, list(histograms), "counting values"):
             for tensor, histogram in histograms.items():
                 histogram.add(values[tensor])
-            for node in sums:
-                x, axis = values[node.inputs[0]], layers.channel_axis(node)
-                sums[node] = sums[node] + x.sum(tuple(a for a in range(x.ndim) if a != axis))
-                counts[node] += x.size // x.shape[axis]
-        self.means = {node: total / max(counts[node], 1) for node, total in sums.items()}
         return histograms
 
     def _choose(self, group: Group, histograms: Mapping[Tensor, Histogram]) -> Quantization:
@@ -93,10 +93,10 @@ class StaticQuantizer:
             low, high = min(self.seen[t].range[0] for t in read), max(self.seen[t].range[1] for t in read)
         else:
             parts = [
-                ranges.Distribution.of(t, self.seen[t], histograms[t], ranges.response(t, group.readers[t]))
-                for t in read
+                ranges.Distribution.of(self.seen[t], histograms[t], ranges.response(t, group.readers[t])) for t in read
             ]
             low, high = ranges.least_error_range(parts, 2**self.bits)
+            low, high = ranges.widened(low, high, [self.seen[t] for t in read])
         for tensor in group.members:
             if tensor.producer is not None and tensor.op in ("Gather", "GatherND"):
                 table = tensor.producer.inputs[0].data  # other samples pick other rows
@@ -132,12 +132,13 @@ class StaticQuantizer:
     def apply(self, ports: Sequence[Tensor], io_type: str | None) -> None:
         """`ports` are the inputs and outputs that take `io_type`."""
         stored = {} if io_type in (None, "float32") else {t: self._port_quant(t, np.dtype(io_type)) for t in ports}
-        round_graph(self.graph, set(self.nodes), self.quants, self.means, stored)
+        round_graph(self.graph, set(self.nodes), self.quants, stored)
+        self.fitter.fit()
 
     def _port_quant(self, port: Tensor, dtype: DType) -> Quantization:
         if port in self.quants and dtype.itemsize == self.dtype.itemsize:
             return self.quants[port].stored_as(dtype)
-        low, high = self.seen[port].range if port.producer is None else ranges.reach(port, self.seen[port])
+        low, high = self.seen[port].range if port.producer is None else self.seen[port].reach
         if not max(-low, high) < plan.LARGEST_VALUE:
             raise UnsupportedError(f"--io-type {dtype}: '{port.name}' reaches {low:g}..{high:g}; leave --io-type out")
         return spanning(low, high, dtype)

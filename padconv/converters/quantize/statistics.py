@@ -2,43 +2,92 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from padconv.schemas.graph import Array
 
 BINS = 2048
 _PEAKS = 8  # the most extreme samples, whose spread tells how far the next one may reach
+_DEVIATIONS = 4  # of a channel's extreme from sample to sample, that equalisation leaves room for
+_MARGIN = 3.0  # for a single number, as a share of its range, times the root of the samples' count
 
 
 class Extremes:
-    """The least and the greatest value of each channel, and those of the most extreme samples."""
+    """How far each channel of a tensor reaches. Row 0 of every array is about -x, and row 1 about x.
 
-    def __init__(self, axis: int | None) -> None:
-        self.axis = axis
-        self.low: Array = np.zeros(1)
-        self.high: Array = np.zeros(1)
-        self.peaks: Array = np.zeros((2, 0))  # of -x and of x, each in descending order
+    For the result of a clip it is shown the values before the clip, which tell how near a silent channel came.
+    """
+
+    def __init__(self, axis: int | None, bounds: tuple[float, float] = (-math.inf, math.inf)) -> None:
+        self.axis, self.bounds = axis, bounds
+        self.samples = 0
+        self.size = 0  # of the largest sample
+        self._records: Array = np.full((2, 1), -np.inf)
+        self._sums: Array = np.zeros((2, 1))  # of each sample's extreme
+        self._squares: Array = np.zeros((2, 1))
+        self._peaks: Array = np.zeros((2, 0))  # over all channels, in descending order
+
+    @classmethod
+    def known(cls, low: float, high: float) -> Extremes:
+        """Of a tensor whose readers tell no values beyond these apart."""
+        found = cls(None, (low, high))
+        found.add(np.array([low, high]))
+        return found
 
     def add(self, x: Array) -> None:
+        if not x.size:
+            return
         others = tuple(axis for axis in range(x.ndim) if axis != self.axis)
-        low, high = x.min(others, initial=0), x.max(others, initial=0)
-        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        peaks = np.append(self.peaks, [[-low.min(initial=0)], [high.max(initial=0)]], axis=1)
-        self.peaks = -np.sort(-peaks)[:, :_PEAKS]
+        extremes = np.array([-x.min(others), x.max(others)], np.float64).reshape(2, -1)
+        self.samples, self.size = self.samples + 1, max(self.size, x.size)
+        self._records = np.maximum(self._records, extremes)
+        self._sums, self._squares = self._sums + extremes, self._squares + extremes**2
+        peaks = np.append(self._peaks, self._bounded(extremes).max(axis=1, keepdims=True), axis=1)
+        self._peaks = -np.sort(-peaks)[:, :_PEAKS]
 
     def scale(self, factors: Array) -> None:
         """Follow an equalisation. The peaks stay: they tell only the shape of the tails."""
-        self.low, self.high = self.low * factors, self.high * factors
+        self._records = self._bounded(self._records) * factors
+        self._sums, self._squares = self._sums * factors, self._squares * factors**2
+        self.bounds = self.bounds[0] * float(factors.max()), self.bounds[1] * float(factors.max())
+
+    def _bounded(self, extremes: Array) -> Array:
+        """Within the bounds, and on their own side of zero."""
+        low, high = self.bounds
+        return np.maximum(np.clip(extremes, [[-high], [low]], [[-low], [high]]), 0)
 
     @property
     def range(self) -> tuple[float, float]:
-        return float(self.low.min(initial=0)), float(self.high.max(initial=0))
+        """Of the values seen, and zero."""
+        below, above = self._bounded(self._records).max(axis=1)
+        return -float(below), float(above)
 
     @property
-    def headroom(self) -> Array:
-        """By what factor a new record would pass the least and the greatest value, if the tails are exponential."""
-        excess = (self.peaks - self.peaks[:, -1:]).sum(axis=1) / max(self.peaks.shape[1] - 1, 1)
-        return np.asarray(1 + excess / np.maximum(self.peaks[:, 0], np.finfo(np.float32).tiny))
+    def reach(self) -> tuple[float, float]:
+        """Where a new record would lie, if the tails are exponential."""
+        peaks = self._peaks if self.samples else np.zeros((2, 1))
+        excess = (peaks - peaks[:, -1:]).sum(axis=1) / max(peaks.shape[1] - 1, 1)
+        low, high = np.multiply(self.range, 1 + excess / np.maximum(peaks[:, 0], np.finfo(np.float32).tiny))
+        return self.within_bounds(low, high)
+
+    def within_bounds(self, low: float, high: float) -> tuple[float, float]:
+        return max(float(low), min(self.bounds[0], 0)), min(float(high), max(self.bounds[1], 0))
+
+    @property
+    def margin(self) -> float:
+        """The share of its range by which to widen a tensor of which calibration has seen few values."""
+        return float(_MARGIN / (max(self.samples, 1) ** 0.5 * max(self.size, 1) ** 0.25))
+
+    def room(self) -> Array:
+        """By what factor each channel can grow until it is likely to reach as far as the widest."""
+        count = max(self.samples, 1)
+        means = self._sums / count
+        deviations = np.sqrt(np.maximum(self._squares / count - means**2, 0))
+        likely = self._bounded(np.maximum(self._records, means + _DEVIATIONS * deviations))
+        ends = likely.max(axis=1, keepdims=True)
+        return np.asarray(np.divide(ends, likely, out=np.full(likely.shape, np.inf), where=likely > 0).min(axis=0))
 
 
 class Histogram:

@@ -4,26 +4,46 @@ from __future__ import annotations
 
 import numpy as np
 
-from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 
-_FLOAT_FORMS = {"MatMulInteger": ("MatMul", -1), "ConvInteger": ("Conv", 0)}  # and the axis of the weights' channels
+_TO_FLOAT = "com.microsoft.MatMulIntegerToFloat"
+_SCALED_LAYERS = name_set(f"{_TO_FLOAT} com.microsoft.QAttention")  # their handlers take floats for integers
+# Each with its float operator, and the axis of its weights' channels.
+_INTEGER_LAYERS = {"MatMulInteger": ("MatMul", -1), "ConvInteger": ("Conv", 0)}
 
 
 def remove_dynamic_rounding(graph: Graph) -> bool:
-    """`graph` holds ONNX's own operators. Each such input is taken as it is, with a scale of one."""
-    users, nodes, changed = graph.users(), [], False
-    unrounded: dict[Tensor, Tensor] = {}
+    """`graph` holds ONNX's own operators. Each such input stays as it is, with a scale of 1 and a zero point of 0."""
+    users, nodes = graph.users(), []
+    one, zero = Tensor.constant(1, FLOAT), Tensor.constant(0, FLOAT)
+    unrounded: set[Tensor] = set()
     for node in graph.nodes:
         if node.op == "DynamicQuantizeLinear" and _feeds_only_layers(node, users, graph):
-            stored, scale, _ = node.outputs
-            unrounded[stored], changed = node.inputs[0], True
-            nodes.append(Node("Identity", [Tensor.constant(1, FLOAT)], [scale], name=node.name))
-        elif node.op in _FLOAT_FORMS and node.inputs[0] in unrounded:
-            nodes += _in_float(node, unrounded[node.inputs[0]])
+            unrounded.add(node.output)
+            for value, result in zip((node.inputs[0], one, zero), node.outputs):
+                result.dtype = FLOAT
+                nodes.append(Node("Identity", [value], [result], name=node.name))
+        elif node.op in _INTEGER_LAYERS and node.inputs[0] in unrounded:
+            nodes += _in_float(node)
+        elif node.op == "com.microsoft.DynamicQuantizeMatMul":
+            x, weights, scale, *rest = node.inputs
+            unrounded.add(x)
+            nodes.append(Node(_TO_FLOAT, [x, weights, one, scale, zero, *rest], node.outputs, name=node.name))
         else:
             nodes.append(node)
     graph.nodes = nodes
-    return changed
+    return bool(unrounded)
+
+
+def _in_float(layer: Node) -> list[Node]:
+    op, axis = _INTEGER_LAYERS[layer.op]
+    stored, zero = layer.inputs[1], layer.input(3)
+    ones, weights = Tensor.constant(np.ones(zero.size or 1), FLOAT), Tensor(FLOAT, stored.shape)
+    layer.output.dtype = FLOAT
+    return [
+        Node("DequantizeLinear", [stored, ones, zero], [weights], {"axis": axis}, layer.name),
+        Node(op, [layer.inputs[0], weights], layer.outputs, layer.attrs, layer.name),
+    ]
 
 
 def _feeds_only_layers(node: Node, users: dict[Tensor, list[Node]], graph: Graph) -> bool:
@@ -31,22 +51,9 @@ def _feeds_only_layers(node: Node, users: dict[Tensor, list[Node]], graph: Graph
         return False
     stored, _, zero = node.outputs
     for layer in users.get(stored, []) + users.get(zero, []):
-        if layer.op not in _FLOAT_FORMS or (layer.input(0), layer.input(2)) != (stored, zero):
+        if layer.op not in {*_INTEGER_LAYERS, *_SCALED_LAYERS} or layer.input(0) is not stored:
             return False
-        if layer.inputs[1].data is None or layer.output in graph.outputs:
-            return False
-        if any(reader.op != "Cast" for reader in users.get(layer.output, ())):
+        readers = {reader.op for reader in users.get(layer.output, ())}
+        if layer.op in _INTEGER_LAYERS and (readers != {"Cast"} or layer.output in graph.outputs):
             return False
     return True
-
-
-def _in_float(layer: Node, x: Tensor) -> list[Node]:
-    op, axis = _FLOAT_FORMS[layer.op]
-    stored, zero = layer.inputs[1], layer.input(3)
-    ones = Tensor.constant(np.ones(zero.size or 1), FLOAT)
-    weights = Tensor(FLOAT, stored.shape)
-    layer.output.dtype = FLOAT
-    return [
-        Node("DequantizeLinear", [stored, ones, zero], [weights], {"axis": axis}, layer.name),
-        Node(op, [x, weights], layer.outputs, layer.attrs, layer.name),
-    ]

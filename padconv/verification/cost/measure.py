@@ -39,7 +39,7 @@ def measure(job: CostJob, scratch: Path, send: Callable[[Stage], None]) -> Repor
         if job.origin is None and _quantized_size(pair.a) > _quantized_size(pair.b):
             pair = open_pair(_swapped(job), scratch, announce)
             report.a, report.b = report.b, report.a
-        _run_as_written(pair.b)
+        pair.b.runner.as_it_is()  # rounding at run time is part of the cost
         report.cost = _cost(job, pair, report)
     except InterfaceMismatch as error:
         report.verdict, report.summary = "mismatch", str(error)
@@ -59,12 +59,6 @@ def _quantized_size(model: ComparedModel) -> int:
 def _swapped(job: CostJob) -> CostJob:
     mapping = {second: first for first, second in job.options.mapping.items()}
     return replace(job, a=job.b, b=job.a, options=replace(job.options, mapping=mapping))
-
-
-def _run_as_written(model: ComparedModel) -> None:
-    """Verification takes the run-time rounding out of a dynamic-range model. Here it is part of the cost."""
-    if model.lite and model.changes == model.rewrites:
-        model.changes = []
 
 
 def _cost(job: CostJob, pair: Pair, report: Report) -> Cost:

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.making import onnx_file
-from support.quantizing import qdq_file, quant, stored, tflite_kernels, weight_types
+from support.quantizing import qdq_file, quant, spanning, stored, tflite_kernels, weight_types
 from support.running import check, data, read, run
 
 import padconv
@@ -13,14 +13,6 @@ SHAPE = (2, 4, 6, 9)
 NUMBERS = {"zero": 0, "one": 1, "six": 6, "minus": -1, "low": -0.37, "high": 1.21}
 CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()}
 CONSTANTS |= {"pads": [0, 0, 1, 2, 0, 0, 0, 1], "double": np.float32([1, 1, 2, 2]), "last": [3], "picked": [4, 0]}
-
-
-def spanning(name, dtype, low, high):
-    """The grid that a calibrator would choose for this range."""
-    if dtype == "int16":
-        return quant(name, dtype, max(-low, high) / 32767)
-    scale = (high - low) / 255
-    return quant(name, dtype, scale, round(-low / scale) + np.iinfo(dtype).min)
 
 
 def there_and_back(source, x, steps=1, **options):
@@ -41,13 +33,13 @@ OPERATORS = [
     ("y = Sigmoid(x)", (0, 1), "LOGISTIC", "int8 int16"),
     ("y = Sigmoid(x)", (0, 0.7), "LOGISTIC", "int8"),
     ("y = Sigmoid(x)", (0, 0.2), "LOGISTIC", ""),
-    ("y = Tanh(x)", (-1, 1), "TANH", "int8"),
+    ("y = Tanh(x)", (-1, 1), "TANH", "int8 int16"),
     ("y = Softmax(x)", (0, 1), "SOFTMAX", "int8"),
     ("y = HardSwish(x)", (-0.4, 5), "HARD_SWISH", "int8"),
     ("y = Gelu(x)", (-0.2, 5), "GELU", "int8"),
     ("y = Abs(x)", (0, 5), "ABS", "int8 int16"),
     ("y = Exp(x)", (0, 50), "EXP", "int8"),
-    ("y = Neg(x)", (-6, 4), "NEG", ""),
+    ("y = Neg(x)", (-6, 4), "MUL", "int8 int16"),
     ("y = Sin(x)", (-1, 1), "SIN", ""),
     ("y = Add(x, c)", (-5, 7), "ADD", "int8 int16"),
     ("y = Add(x, small)", (-3, 6), "ADD", "int8 int16"),
@@ -202,7 +194,7 @@ def test_the_notes_name_each_operator_that_runs_in_float(tmp_path):
     x, quants = stored(*SHAPE, dtype="int8"), spanning("x", "int8", -3, 5) | spanning("y", "int8", -1, 1)
     source = qdq_file(tmp_path / "m.onnx", "s = Sin(x) c = Cos(s) y = Sin(c)", x, **quants)
     [note] = padconv.onnx_to_tflite(source, verify=False).notes
-    assert note.endswith(": SIN x2, COS x1")
+    assert note == "these run in float: SIN x2 ('s', 'y'); COS x1 ('c')"
     source = qdq_file(tmp_path / "n.onnx", "y = Tanh(x)", x, **quants)
     assert padconv.onnx_to_tflite(source, verify=False).notes == []
 

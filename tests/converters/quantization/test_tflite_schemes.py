@@ -1,7 +1,5 @@
 """TFLite's quantisation schemes as QDQ: the kernels that ONNX Runtime finds, and the way back."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from support.making import constant, tensor, tflite_file
@@ -149,7 +147,7 @@ def test_dequantize_clips_as_quantisation_did(tmp_path, dtype):
 @pytest.mark.parametrize(("opset", "in_onnx"), [(None, "int4"), (18, "int8")])
 def test_int4_weights_stay_four_bits_where_the_opset_has_them(tmp_path, opset, in_onnx):
     weights = constant(stored(8, 3, 3, 3, dtype="int8") // 16, scale=np.linspace(0.03, 0.06, 8))
-    weights.quant = replace(weights.quant, packed=True)
+    weights.quant = weights.quant.with_bits(4)
     source, x = convolution(tmp_path / "m.tflite", "int8", weights)
     there = check(source, x, steps=1, opset=opset)
     assert weight_types(there) == weight_types(check(there, x, steps=1)) == {in_onnx}

@@ -1,0 +1,96 @@
+"""What a layer sees on the calibration samples, in the float model and in the quantised one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from padconv.converters.quantize import layers
+from padconv.schemas.graph import FLOAT, Array, Node
+
+_PLACES = 4096  # windows that are kept of a layer, over all samples
+_LONGEST_REFIT = 600  # weights of a filter; longer ones are not fitted anew, as so few windows cannot settle them
+
+
+def _windows(layer: Node, x: Array) -> Array:
+    """A view of [batch, rows, columns, channels, kernel rows, kernel columns]."""
+    if layer.op == "Gemm":
+        return x.reshape(-1, 1, 1, x.shape[-1], 1, 1)
+    window = layer.attrs["window"].resolved(x.shape[2:])
+    padded = np.pad(x, [(0, 0), (0, 0), *window.pads]) if window.padded else x
+    view = sliding_window_view(padded, (window.extent(0), window.extent(1)), axis=(2, 3))
+    (down, across), (tall, wide) = window.strides, window.dilations
+    return np.moveaxis(view[:, :, ::down, ::across, ::tall, ::wide], 1, 3)
+
+
+class _TapMeans:
+    """The mean value that each weight of a filter is multiplied with. Padding counts."""
+
+    def __init__(self, layer: Node) -> None:
+        self.layer, self.count = layer, 0
+        self.total: Array = np.zeros(1)
+
+    def add(self, x: Array) -> None:
+        if self.layer.op == "ConvTranspose":  # each result sees only some of the taps
+            self.total = self.total + x.sum(axis=(0, 2, 3))[:, None] / math.prod(self.layer.attrs["window"].strides)
+            self.count += x.size // x.shape[1]
+            return
+        windows = _windows(self.layer, x)
+        taps = [windows[..., row, column].sum(axis=(0, 1, 2)) for row, column in np.ndindex(windows.shape[4:])]
+        self.total = self.total + np.stack(taps, axis=1)
+        self.count += math.prod(windows.shape[:3])
+
+    def result(self) -> Array:
+        """[groups, weights of a filter]"""
+        groups, _, inputs, taps = layers.filters_of(self.layer).shape
+        return np.broadcast_to(self.total / max(self.count, 1), (groups * inputs, taps)).reshape(groups, -1)
+
+
+class LayerSamples:
+    """Both models have to be shown the same `count` samples, in the same order."""
+
+    def __init__(self, layer: Node, count: int) -> None:
+        self.layer, self.each = layer, _PLACES // count
+        self.groups, _, inputs, taps = layers.filters_of(layer).shape
+        self.has_windows = layer.op != "ConvTranspose"
+        self.refits = self.has_windows and inputs * taps <= _LONGEST_REFIT
+        self.float_means, self.means = _TapMeans(layer), _TapMeans(layer)
+        self._results: list[Array] = []
+        self._patches: list[Array] = []
+
+    def add_float(self, x: Array, y: Array) -> None:
+        self.float_means.add(x)
+        if self.refits:
+            last = np.moveaxis(y, layers.channel_axis(self.layer), -1)
+            self._results.append(self._picked(last[None], y.ndim, len(self._results)))
+
+    def add_quantized(self, x: Array) -> None:
+        self.means.add(x)
+        if self.has_windows:
+            self._patches.append(self._picked(_windows(self.layer, x), 3, len(self._patches)))
+
+    def _picked(self, values: Array, leading: int, seed: int) -> Array:
+        """Random places on the leading axes, as [groups, places, values of a group]. One seed gives the same places."""
+        total = math.prod(values.shape[:leading])
+        places = np.random.default_rng(seed).choice(total, min(self.each, total), replace=False)
+        picked = values[np.unravel_index(places, values.shape[:leading])]
+        width = math.prod(values.shape[leading:]) // self.groups
+        return np.moveaxis(picked.reshape(len(places), self.groups, width), 1, 0)
+
+    def patches(self) -> Array | None:
+        """Windows of the quantised model's input, less their mean."""
+        return _centred(self._patches)
+
+    def results(self) -> Array | None:
+        """The float model's results at the same places, less their mean."""
+        return _centred(self._results)
+
+
+def _centred(parts: list[Array]) -> Array | None:
+    if sum(part.shape[1] for part in parts) < 2:
+        return None
+    whole = np.concatenate(parts, axis=1, dtype=FLOAT)
+    whole -= whole.mean(axis=1, keepdims=True)
+    return whole

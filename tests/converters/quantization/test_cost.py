@@ -1,0 +1,73 @@
+"""The cost of quantisation, and `verify --min-sqnr`, against figures that the test works out itself."""
+
+import json
+
+import numpy as np
+import pytest
+from support.making import onnx_file
+from support.quantizing import decibels, quant, save_samples
+from support.running import convert, data, run
+
+import padconv
+from padconv.reports.html import html_page
+from padconv.reports.text import report_lines
+from padconv.verification.cost.figures import Figures
+
+CONSTANTS = {"w1": data(8, 24) / 3, "w2": data(24, 30) / 5, "w3": data(30, 10) / 5}
+FEEDS = [data(5, 8, seed=n) for n in range(6)]
+
+
+def network(path, scales=None):
+    """Three layers, whose results are rounded to these steps."""
+    lines, x, quants = [], "x", {}
+    for n, name in enumerate(["first", "second", "y"]):
+        if scales is None:
+            lines.append(f"{name} = MatMul({x}, w{n + 1})")
+        else:
+            lines.append(f"m{n} = MatMul({x}, w{n + 1}) q{n} = QuantizeLinear(m{n}, t{n}_s, t{n}_z)")
+            lines.append(f"{name} = DequantizeLinear(q{n}, t{n}_s, t{n}_z)")
+            quants |= quant(f"t{n}", "int8", scales[n])
+        x = name
+    return onnx_file(path, f"(float[5,8] x) => (float[5,10] y) {{ {' '.join(lines)} }}", **CONSTANTS, **quants)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    floating, rough = network(tmp_path / "f.onnx"), network(tmp_path / "q.onnx", [0.04, 0.5, 0.04])
+    return floating, rough, save_samples(tmp_path / "samples", FEEDS)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_verify_measures_any_quantised_model_against_the_float_one(pair, order):
+    floating, rough, samples = pair
+    lite = convert(rough)
+    want, got = (np.concatenate([run(path, x)[0] for x in FEEDS]) for path in (floating, lite))
+    report = padconv.verify(*(floating, lite)[::order], inputs=samples, min_sqnr=10)
+    [output] = report.cost.outputs
+    assert (report.verdict, report.cost.samples) == ("verified", 6)
+    assert output.sqnr == pytest.approx(decibels(want, got), abs=0.01)
+    assert output.top1 == np.mean(want.argmax(1) == got.argmax(1)) < 1
+    assert 0.95 < output.cosine < 0.999
+    assert report.cost.worst_layers(1)[0].name == "second"
+
+
+def test_the_gate_is_at_the_measured_figure(pair):
+    floating, rough, samples = pair
+    sqnr = decibels(*([run(path, x, optimised=False)[0] for x in FEEDS] for path in (floating, rough)))
+    assert padconv.verify(floating, rough, inputs=samples, min_sqnr=sqnr - 0.1).exit_code == 0
+    report = padconv.verify(floating, rough, inputs=samples, min_sqnr=sqnr + 0.1)
+    assert report.exit_code == 1
+    assert json.loads(json.dumps(report.to_dict()))["cost"]["outputs"][0]["sqnr"] == pytest.approx(sqnr, abs=0.01)
+    assert any("layers that lose most: MatMul 'second'" in line for line in report_lines(report))
+    report.cost.layers[0].name = "<script>"
+    page = html_page([report])
+    assert page.count("&lt;script&gt;") == 2 and "<script>" not in page
+
+
+@pytest.mark.parametrize(
+    ("got", "sqnr"), [([3, 4], np.inf), ([3.3, 4.4], 20), ([3, np.nan], -np.inf), ([3, 4, 0], -10 * np.log10(2))]
+)
+def test_no_result_is_better_than_it_is(got, sqnr):
+    figures = Figures()
+    figures.add(np.float64([3, 4]), np.float64(got))
+    assert figures.sqnr == pytest.approx(sqnr)
