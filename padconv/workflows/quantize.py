@@ -60,35 +60,28 @@ class _Quantizing:
 
     def write(self, output: Path, draft: Path, check: VerifyOptions | None) -> Conversion:
         source, options, context = self.source, self.options, self.context
-        self.imported = exact = pipeline.import_model(read_source(source, output, context), options, context)
+        kind = other(source.format)
+        imported = pipeline.import_model(read_source(source, output, context), options, context)
         if check:
-            self.floating = self._render(exact, other(source.format), "float")
-        if (unrounded := without_run_time_rounding(source)) is not None:
-            self.imported = replace(pipeline.import_model(unrounded, options, context), source=exact.source)
-        self.quantizer = quantizer = Quantizer(self.imported, options, context)
+            self.floating = self.prepared = self._render(imported, kind, "float")
+        imported = without_run_time_rounding(source, imported, options, context)
+        self.quantizer = quantizer = Quantizer(imported, options, context)
         quantizer.prepare(hold_out=not (check and check.inputs))
-        if check:
+        if check and options.quantize in CALIBRATED_SCHEMES:
             # Equalisation rescales inner tensors, so the layers' losses are measured against the graph as it is now.
-            calibrated = options.quantize in CALIBRATED_SCHEMES
-            self.prepared = (
-                self._render(self.imported, other(source.format), "calibrated") if calibrated else self.floating
-            )
+            self.prepared = self._render(imported, kind, "calibrated")
         quantizer.apply()
         if check:
-            self.reference = self._render(
-                replace(self.imported, graph=quantizer.exact_graph()), source.format, "quantised"
-            )
+            self.reference = self._render(replace(imported, graph=quantizer.exact_graph()), source.format, "quantised")
             self._save_samples(check)
-        model = pipeline.export_model(self.imported, other(source.format), options, context)
-        self.origin = origin_of(model, self.imported, options)
-        return write_draft(model, self.imported, source, output, draft, context)
+        model = pipeline.export_model(imported, kind, options, context)
+        self.origin = origin_of(model, imported, options)
+        return write_draft(model, imported, source, output, draft, context)
 
     def _render(self, imported: pipeline.Imported, kind: Format, name: str) -> _Rendering:
         """For the format's usual runtime, whatever the target is."""
-        plain, imported = (
-            ConvertOptions(outputs=self.options.outputs),
-            replace(imported, graph=copy_graph(imported.graph)),
-        )
+        plain = ConvertOptions(outputs=self.options.outputs)
+        imported = replace(imported, graph=copy_graph(imported.graph))
         model = pipeline.export_model(imported, kind, plain, Context(progress=self.context.progress))
         path = self.scratch / f"{name}.{kind}"
         with writing(path):
@@ -106,7 +99,8 @@ class _Quantizing:
             return
         indices = list(range(len(samples))) if check.inputs else quantizer.test_indices
         self.unseen = check.inputs or self._saved(samples, indices, "unseen")
-        self.few = self._saved(samples, indices[: check.samples or _VERIFIED_SAMPLES], "few")
+        few = list(dict.fromkeys([*indices, *range(len(samples))]))[: check.samples or _VERIFIED_SAMPLES]
+        self.few = self._saved(samples, few, "few")
 
     def _saved(self, samples: SampleSet, indices: list[int], name: str) -> Path:
         folder = self.scratch / name
@@ -125,10 +119,10 @@ class _Quantizing:
         pinned = replace(saved, input_shapes={}, dims={}, signature=None)
         same_ports = Origin(source_nodes=self.origin.source_nodes)
         report = child.run(Job(self.reference.source, written, replace(pinned, target=check.target), same_ports))
-        report.a = self.source.label
         report.summary = f"against the quantised graph, {report.summary}"
         if report.verdict == "mismatch":
             return report
+        report.a = self.source.label
         report.notes.append(f"before quantisation, against the source: {in_float.summary}")
         _merge(report, in_float, "before quantisation, ")
         measured = replace(on_source, inputs=self.unseen, min_sqnr=check.min_sqnr)

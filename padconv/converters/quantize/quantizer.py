@@ -9,27 +9,32 @@ import numpy as np
 
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes.manager import checkpoint
-from padconv.converters.pipeline import Imported
+from padconv.converters.pipeline import Imported, import_model
 from padconv.converters.quantize import plan
 from padconv.converters.quantize.calibration import Calibration
 from padconv.converters.quantize.islands import note_float_nodes
 from padconv.converters.quantize.static import StaticQuantizer
-from padconv.converters.quantize.unrounded import remove_dynamic_rounding
+from padconv.converters.quantize.unrounded import ROUNDERS, remove_dynamic_rounding
 from padconv.converters.quantize.weight_only import quantize_weights
 from padconv.formats.containers.source import Source
 from padconv.formats.samples import SampleInput, SampleSet
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import ABSENT, FLOAT, Graph, Node, Tensor
-from padconv.schemas.model import Model, Signature
+from padconv.schemas.model import Signature
 from padconv.schemas.options import CALIBRATED_SCHEMES, ConvertOptions
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 8, 64  # one sample in eight is kept out of calibration
 
 
-def without_run_time_rounding(source: Source) -> Model | None:
-    """The source once more, if it is an ONNX model that quantises its activations as it runs."""
-    model = source.read() if source.format == "onnx" else None
-    return model if model is not None and remove_dynamic_rounding(model.graph) else None
+def without_run_time_rounding(
+    source: Source, imported: Imported, options: ConvertOptions, context: Context
+) -> Imported:
+    """An ONNX model that quantises its activations as it runs is imported anew, without that."""
+    if not any(node.op in ROUNDERS for node in imported.source.graph.nodes):
+        return imported
+    model = source.read()
+    remove_dynamic_rounding(model.graph)
+    return replace(import_model(model, options, context), source=imported.source)
 
 
 class Quantizer:

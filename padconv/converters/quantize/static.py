@@ -87,8 +87,8 @@ class StaticQuantizer:
     def _choose(self, group: Group, histograms: Mapping[Tensor, Histogram]) -> Quantization:
         read = [tensor for tensor in group.readers if tensor in self.seen]
         if self.bits == 16:
-            largest = max((abs(n) for tensor in read for n in self.seen[tensor].range), default=0)
-            low, high = 0.0, _WIDE_HEADROOM * largest
+            wide = [self.seen[t].within_bounds(*np.multiply(self.seen[t].range, _WIDE_HEADROOM)) for t in read]
+            low, high = min(low for low, _ in wide), max(high for _, high in wide)
         elif any(t.producer is None for t in group.members):  # an input's values are often on a lattice already
             low, high = min(self.seen[t].range[0] for t in read), max(self.seen[t].range[1] for t in read)
         else:

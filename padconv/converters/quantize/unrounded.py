@@ -6,13 +6,14 @@ import numpy as np
 
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 
+ROUNDERS = name_set("DynamicQuantizeLinear com.microsoft.DynamicQuantizeMatMul")
 _TO_FLOAT = "com.microsoft.MatMulIntegerToFloat"
 _SCALED_LAYERS = name_set(f"{_TO_FLOAT} com.microsoft.QAttention")  # their handlers take floats for integers
 # Each with its float operator, and the axis of its weights' channels.
 _INTEGER_LAYERS = {"MatMulInteger": ("MatMul", -1), "ConvInteger": ("Conv", 0)}
 
 
-def remove_dynamic_rounding(graph: Graph) -> bool:
+def remove_dynamic_rounding(graph: Graph) -> None:
     """`graph` holds ONNX's own operators. Each such input stays as it is, with a scale of 1 and a zero point of 0."""
     users, nodes = graph.users(), []
     one, zero = Tensor.constant(1, FLOAT), Tensor.constant(0, FLOAT)
@@ -27,12 +28,10 @@ def remove_dynamic_rounding(graph: Graph) -> bool:
             nodes += _in_float(node)
         elif node.op == "com.microsoft.DynamicQuantizeMatMul":
             x, weights, scale, *rest = node.inputs
-            unrounded.add(x)
             nodes.append(Node(_TO_FLOAT, [x, weights, one, scale, zero, *rest], node.outputs, name=node.name))
         else:
             nodes.append(node)
     graph.nodes = nodes
-    return bool(unrounded)
 
 
 def _in_float(layer: Node) -> list[Node]:

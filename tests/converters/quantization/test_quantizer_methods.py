@@ -144,7 +144,7 @@ def test_a_degenerate_layer_still_runs_on_integers(tmp_path, body, w, b):
 @pytest.mark.parametrize("mask", [-1e4, -3e38, -np.inf])
 def test_a_mask_does_not_ruin_the_scores_beside_it(tmp_path, mask):
     text = "(float[1,6,9,7] x) => (float[] y) { s = MatMul(x, w) m = Add(s, mask) y = Softmax(m) }"
-    _, sqnr = quantised(tmp_path, text, w=data(7, 5) / 2, mask=np.float32([0, 0, mask, 0, mask]))
+    _, sqnr = quantised(tmp_path, text, w=data(7, 5) / 2, mask=np.triu(np.full((9, 5), mask, np.float32), 1))
     assert sqnr > 30
 
 
