@@ -115,6 +115,8 @@ BLOCKWISE = Tensor.constant(np.ones((2, 32), np.int8), quant=BLOCKS)
 FAIL_ON_2_14 = [
     *((op, [F16, INDEX], F16) for op in ("GATHER", "GATHER_ND", "PAD", "PADV2", "REVERSE_V2")),
     ("EMBEDDING_LOOKUP", [INDEX, F16], F16),
+    ("EQUAL", [plain("float32", 5), F32], plain("bool", 5)),
+    ("NOT_EQUAL", [F16, F16], plain("bool")),
     ("FILL", [INDEX, plain("uint8", 0)], plain("uint8")),
     ("FULLY_CONNECTED", [F32, BLOCKWISE, F32], F32),
     ("FULLY_CONNECTED", [I8, quant(KERNEL, [1, 2], bits=4), I32], I8),

@@ -20,7 +20,7 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     "ARG_MAX ARG_MIN": {"int8": 2, "bool": 3},
     "AVERAGE_POOL_2D MAX_POOL_2D BATCH_MATMUL LOGISTIC TANH RELU6 MIRROR_PAD": {"int8": 2, "int16": 3},
     "MEAN REDUCE_MAX REDUCE_MIN RSQRT GREATER_EQUAL LESS TOPK_V2": {"int8": 2, "int16": 3},
-    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND MAXIMUM MINIMUM NOT_EQUAL": {"int8": 2, "int16": 4},
+    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND MAXIMUM MINIMUM": {"int8": 2, "int16": 4},
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": {"int8": 2, "int16": 4},
     "BROADCAST_TO": {"any": 2, "int8": 3, "int16": 3},
     "CONCATENATION": {"int8": 2, "int16": 3, "uint32": 4, "int4": 5, "float16": 6, "bfloat16": 6},
@@ -28,9 +28,10 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     "DEPTH_TO_SPACE SPACE_TO_DEPTH LOG_SOFTMAX SUM SQUARED_DIFFERENCE L2_NORMALIZATION": {"int8": 2},
     "GREATER LESS_EQUAL SPLIT_V": {"int8": 2},
     "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "int4": 6},
-    "DYNAMIC_UPDATE_SLICE": {"float16": 3, "int16": 4, "int4": 5, "bfloat16": 6},
+    "DYNAMIC_UPDATE_SLICE": {"float16": 3, "int16": 4, "int4": 5, "bfloat16": 6, "uint8": 6, "uint32": 6},
     "EMBEDDING_LOOKUP": {"any": 5, "float32": 1, "int8": 1, "uint8": 1, "int4": 4},
-    "EQUAL": {"int8": 2, "int16": 5},
+    "EQUAL": {"int8": 2, "int16": 5, "float16": 5},
+    "NOT_EQUAL": {"int8": 2, "int16": 4, "float16": 4},
     "EXP LOG SQRT REDUCE_PROD FLOOR_MOD": {"int8": 2, "int16": 2},
     "FILL": {
         "any": 5,
@@ -78,7 +79,16 @@ _BY_RANK = {
     "STRIDED_SLICE": {5: 4},
     "TRANSPOSE": {5: 4, 6: 6, 7: 8},
 }
-_BY_BROADCAST_RANK = {"ADD": {7: 6}, "MUL": {7: 8}, "SUB": {5: 3}, "DIV": {5: 2}, "MAXIMUM": {5: 3}, "MINIMUM": {5: 3}}
+_BY_BROADCAST_RANK = {
+    "EQUAL": {5: 5},
+    "NOT_EQUAL": {5: 4},
+    "ADD": {7: 6},
+    "MUL": {7: 8},
+    "SUB": {5: 3},
+    "DIV": {5: 2},
+    "MAXIMUM": {5: 3},
+    "MINIMUM": {5: 3},
+}
 # The version that first took int16 data that is not quantised.
 _PLAIN_INT16 = {"ABS": 4, "ADD": 5, "MUL": 7}
 # The version that first took each option with a value other than zero.
