@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -69,11 +70,18 @@ def errors(want: Array, got: Array) -> Array:
         return np.where(same, 0, np.where(np.isnan(found), np.inf, found))
 
 
+def _magnitudes(x: Array) -> tuple[Array, float]:
+    sizes = np.asarray(np.abs(_floats(x)))
+    top, largest = np.finfo(sizes.dtype).max, sizes.max(initial=0)
+    if not largest < top:
+        sizes = np.where(sizes < top, sizes, 0)
+        largest = sizes.max(initial=0)
+    return sizes, float(largest)
+
+
 def magnitudes(x: Array) -> Array:
     """Absolute values, with zero for what is no number."""
-    sizes = np.asarray(np.abs(_floats(x)))
-    top = np.finfo(sizes.dtype).max
-    return sizes if sizes.max(initial=0) < top else np.where(sizes < top, sizes, 0)
+    return _magnitudes(x)[0]
 
 
 def slice_maxima(x: Array) -> list[Array]:
@@ -86,24 +94,50 @@ def slice_maxima(x: Array) -> list[Array]:
     return found
 
 
-def _allowance(sizes: Array, largest: float, tolerance: Tolerance) -> Array:
-    """What each element may differ by; one number if it is the same for all."""
-    scale: Array | float = largest
-    if tolerance.rtol and math.isfinite(tolerance.outlier) and largest > 1:
-        some = sizes.flat[:: max(sizes.size // _SAMPLED_FOR_MEDIAN, 1) | 1]
-        some = np.sort(some[some > 0])
-        usual = max(tolerance.outlier * float(some[len(some) // 2]), 1) if some.size else largest
-        if usual < largest:
-            scale = np.maximum(sizes, usual)
-    allowed = np.asarray(tolerance.atol + tolerance.rtol * scale)
-    if tolerance.ceiling is None or tolerance.ceiling.shape != sizes.shape:
-        return allowed
-    return np.asarray(np.minimum(allowed, tolerance.ceiling))
+class Difference:
+    """Two arrays, to be held against any number of tolerances."""
 
+    def __init__(self, want: Array, got: Array) -> None:
+        self.want, self.got = want, got
+        self.sizes, self.largest = _magnitudes(want)
 
-def excesses(want: Array, got: Array, tolerance: Tolerance) -> Array:
-    sizes = magnitudes(want)
-    return _ratio(errors(want, got), _allowance(sizes, float(sizes.max(initial=0)), tolerance))
+    @cached_property
+    def errors(self) -> Array:
+        return errors(self.want, self.got)
+
+    def _allowance(self, tolerance: Tolerance) -> Array:
+        """What each element may differ by; one number if it is the same for all."""
+        sizes, largest = self.sizes, self.largest
+        scale: Array | float = largest
+        if tolerance.rtol and math.isfinite(tolerance.outlier) and largest > 1:
+            some = sizes.flat[:: max(sizes.size // _SAMPLED_FOR_MEDIAN, 1) | 1]
+            some = np.sort(some[some > 0])
+            usual = max(tolerance.outlier * float(some[len(some) // 2]), 1) if some.size else largest
+            if usual < largest:
+                scale = np.maximum(sizes, usual)
+        allowed = np.asarray(tolerance.atol + tolerance.rtol * scale)
+        if tolerance.ceiling is None or tolerance.ceiling.shape != sizes.shape:
+            return allowed
+        return np.asarray(np.minimum(allowed, tolerance.ceiling))
+
+    def excesses(self, tolerance: Tolerance) -> Array:
+        return _ratio(self.errors, self._allowance(tolerance))
+
+    def gap(self, tolerance: Tolerance) -> Gap:
+        want, got, largest = self.want, self.got, self.largest
+        if want.shape != got.shape:
+            return Gap(math.inf, math.inf, 0, largest, f"the shapes differ, {list(want.shape)} and {list(got.shape)}")
+        if want.size == 0:
+            return Gap(0, 0, tolerance.atol, 0)
+        allowance = self._allowance(tolerance)
+        worst = int((_ratio(self.errors, allowance) if allowance.ndim else self.errors).argmax())
+        error, allowed = float(self.errors.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
+        if math.isinf(error):
+            problem = f"{got.flat[worst]:.6g} stands where {want.flat[worst]:.6g} should"
+            return Gap(error, math.inf, allowed, largest, problem)
+        if not allowed:
+            return Gap(error, math.inf if error else 0, allowed, largest)
+        return Gap(error, error / allowed, allowed, largest)
 
 
 def _ratio(error: Array, allowed: Array) -> Array:
@@ -111,22 +145,12 @@ def _ratio(error: Array, allowed: Array) -> Array:
         return np.asarray(error / allowed if allowed.all() else np.where(error > 0, error / allowed, 0))
 
 
+def excesses(want: Array, got: Array, tolerance: Tolerance) -> Array:
+    return Difference(want, got).excesses(tolerance)
+
+
 def gap(want: Array, got: Array, tolerance: Tolerance) -> Gap:
-    sizes = magnitudes(want)
-    largest = float(sizes.max(initial=0))
-    if want.shape != got.shape:
-        return Gap(math.inf, math.inf, 0, largest, f"the shapes differ, {list(want.shape)} and {list(got.shape)}")
-    if want.size == 0:
-        return Gap(0, 0, tolerance.atol, 0)
-    found, allowance = errors(want, got), _allowance(sizes, largest, tolerance)
-    worst = int((_ratio(found, allowance) if allowance.ndim else found).argmax())
-    error, allowed = float(found.flat[worst]), float(allowance.flat[worst if allowance.ndim else 0])
-    if math.isinf(error):
-        problem = f"{got.flat[worst]:.6g} stands where {want.flat[worst]:.6g} should"
-        return Gap(error, math.inf, allowed, largest, problem)
-    if not allowed:
-        return Gap(error, math.inf if error else 0, allowed, largest)
-    return Gap(error, error / allowed, allowed, largest)
+    return Difference(want, got).gap(tolerance)
 
 
 def nudged(samples: Sequence[Values], share: float, seed: int = 0) -> list[Values]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -77,8 +77,7 @@ class LayerwiseComparison:
         if trials[0].shapes != self._shapes or not self.isolated:
             self._run_unaided(trials)
         if not self.isolated:
-            self._check([])
-            self.isolated = bool(self._failing()) or self._pair_by_position()
+            self.isolated = not self._agree_unaided() or self._pair_by_position()
         failed = self._settle() if self.isolated else None
         if failed or not extreme or not self.worst:
             self._keep_worst()
@@ -103,6 +102,22 @@ class LayerwiseComparison:
         self.links = {tensor: link for tensor, link in self.links.items() if self._fits(link)}
         if not self.links:
             self._pair_up(self.b.tensors, len(trials) - 1, quick=True)
+
+    def _agree_unaided(self) -> bool:
+        """A lone pair that fails between pairs that agree merely looked alike, since no error travelled on from it."""
+        self._check([])
+        failing = self._failing()
+        failed = {check.link.b for check in failing}
+        if any(not failed.isdisjoint(check.start) or self._surely_a_pair(check) for check in failing):
+            return False
+        for check in failing:
+            self._refute(check)
+        if failing:
+            self._check([], {t: check for t, check in self.checks.items() if failed.isdisjoint([t, *check.start])})
+        return not self._failing()
+
+    def _refute(self, check: Check) -> None:
+        self._refuted.setdefault(check.link.b, set()).add(self.links.pop(check.link.b).a)
 
     def _fits(self, link: Link) -> bool:
         return bool(self.reference[-1][link.a].size == self._forms[link.b].size)
@@ -172,8 +187,8 @@ class LayerwiseComparison:
         form = self._forms[link.b]
         return self.pair.for_b(link, value, form.shape, form.dtype)
 
-    def _check(self, forced: Sequence[Values]) -> None:
-        """Measure every pair, as B computed it with these tensors replaced."""
+    def _check(self, forced: Sequence[Values], known: Mapping[Tensor, Check] | None = None) -> None:
+        """Measure every pair that is not `known`, as B computed it with these tensors replaced."""
 
         @cache
         def shaken(seed: int) -> list[Values]:
@@ -183,6 +198,9 @@ class LayerwiseComparison:
         partners = {link.a for link in given.values()}
         self.checks = {}
         for tensor in sorted(links, key=self.b.position):
+            if known and tensor in known:
+                self.checks[tensor] = known[tensor]
+                continue
             link = links[tensor]
             b_nodes, start = self.b.segment(tensor, given)
             # Where B merely moves a tensor that it has computed already, A does nothing.
@@ -200,8 +218,6 @@ class LayerwiseComparison:
             if not check.gap.passed and self._extreme and self._starts_from_overflow(check):
                 check.gap = gap(wants[at], wants[at], tolerance)
             self.checks[tensor] = check
-            if not check.gap.passed and not self.isolated:
-                return
 
     def _starts_from_overflow(self, check: Check) -> bool:
         links, values = self.all_links(), self.reference[check.sample]
@@ -239,7 +255,7 @@ class LayerwiseComparison:
                 if not doubtful or doubtful[0] is not first[0]:
                     return first[0]
                 for check in doubtful:
-                    self._refuted.setdefault(check.link.b, set()).add(self.links.pop(check.link.b).a)
+                    self._refute(check)
                     if not any(check.link.b in other.start for other in failing):
                         suspects[check.link.b] = check.link
         self._run_isolated()

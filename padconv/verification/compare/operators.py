@@ -12,7 +12,7 @@ from padconv.formats import op_roles
 from padconv.schemas.graph import Array, Node, Tensor
 from padconv.verification.compare.tolerances import operator_tolerance
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.metrics import Gap, Tolerance, errors, gap, magnitudes, slice_maxima
+from padconv.verification.metrics import Difference, Gap, Tolerance, errors, magnitudes, slice_maxima
 from padconv.verification.policy import Policy
 
 # B's result on each sample, when its inputs are nudged by `pair.nudge` with this seed.
@@ -60,13 +60,14 @@ def measure(
             before, after = (pair.comparable(link, wants[index], x)[1] for x in (gots[index], shaken(seed)[index]))
             return magnitudes(errors(before, after)) if before.shape == after.shape else np.zeros_like(before)
 
-        tolerance, apart = usual, gap(want, got, usual)
+        difference = Difference(want, got)
+        tolerance, apart = usual, difference.gap(usual)
         if usual.rtol and not apart.problem:
             if apart.passed:
-                tolerance = _by_channel(want, got, usual, apart, drift, pair.policy)
+                tolerance = _by_channel(difference, usual, apart, drift, pair.policy)
             elif (normalises or extreme) and not pair.double:
                 tolerance = _with_cancellation(usual, apart, float(drift(0).max()), extreme, pair.policy)
-        found.append((tolerance, apart if tolerance is usual else gap(want, got, tolerance)))
+        found.append((tolerance, apart if tolerance is usual else difference.gap(tolerance)))
     return max(found, key=lambda each: each[1].excess)[0], [apart for _, apart in found]
 
 
@@ -77,30 +78,33 @@ def _with_cancellation(tolerance: Tolerance, apart: Gap, drift: float, extreme: 
     return replace(tolerance, atol=tolerance.atol + more)
 
 
-def _channel_limits(want: Array, tolerance: Tolerance, policy: Policy) -> list[Array]:
+def _floor(difference: Difference, tolerance: Tolerance, policy: Policy) -> float:
+    return tolerance.atol + policy.channel_floor * tolerance.rtol * difference.largest
+
+
+def _channel_limits(difference: Difference, tolerance: Tolerance, policy: Policy) -> list[Array]:
     """For each axis, what each slice along it may be off by."""
-    sizes = slice_maxima(magnitudes(want))
-    floor = tolerance.atol + policy.channel_floor * tolerance.rtol * max((float(x.max()) for x in sizes), default=0)
-    return [floor + tolerance.rtol * largest for largest in sizes]
+    floor = _floor(difference, tolerance, policy)
+    return [floor + tolerance.rtol * largest for largest in slice_maxima(difference.sizes)]
 
 
-def channel_excess(want: Array, got: Array, tolerance: Tolerance, policy: Policy) -> float:
+def channel_excess(difference: Difference, tolerance: Tolerance, policy: Policy) -> float:
     """The largest error of any slice along any axis, as a multiple of what its own scale allows."""
-    pairs = zip(slice_maxima(errors(want, got)), _channel_limits(want, tolerance, policy))
+    pairs = zip(slice_maxima(difference.errors), _channel_limits(difference, tolerance, policy))
     return max((float((error / limit).max()) for error, limit in pairs), default=0)
 
 
 def _by_channel(
-    want: Array, got: Array, tolerance: Tolerance, apart: Gap, drift: Callable[[int], Array], policy: Policy
+    difference: Difference, tolerance: Tolerance, apart: Gap, drift: Callable[[int], Array], policy: Policy
 ) -> Tolerance:
     """The tolerance, tightened if some slice along some axis is off by more than its own scale allows.
 
     A slice may be small because large terms cancel in it. So it may also be off by what a nudge does to it.
     """
-    if apart.error <= tolerance.atol + policy.channel_floor * tolerance.rtol * apart.largest:
+    if apart.error <= _floor(difference, tolerance, policy):
         return tolerance
-    worst = slice_maxima(errors(want, got))
-    limits = own = _channel_limits(want, tolerance, policy)
+    worst = slice_maxima(difference.errors)
+    limits = own = _channel_limits(difference, tolerance, policy)
     for seed in range(_NUDGES + 1):
         if all((error <= limit).all() for error, limit in zip(worst, limits)):
             return tolerance

@@ -17,8 +17,9 @@ from padconv.verification.compare.operators import channel_excess
 from padconv.verification.compare.tolerances import output_tolerance
 from padconv.verification.evidence import OutputGap
 from padconv.verification.inputs.trials import Trial
+from padconv.verification.matching.hidden import is_uninformative
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.metrics import Gap, Tolerance, gap, magnitudes, nudged
+from padconv.verification.metrics import Difference, Gap, Tolerance, gap, magnitudes, nudged
 from padconv.verification.models import ComparedModel
 
 _LARGE_SAMPLE = 4  # times the usual size; a sample so large is traced only if it is that much further off
@@ -63,8 +64,8 @@ class OutputComparison:
     def telling_trials(self) -> list[tuple[Trial, bool]]:
         """The samples that are worth a look inside, and whether the outputs agree on each.
 
-        For floats these are the worst that fails and any other that rounding does not explain, or else any one. Low
-        precision is judged on all.
+        For floats these are the worst that fails and any other that rounding does not explain, or else any one; of
+        extreme samples, only one that saturates an output. Low precision is judged on all.
         """
         excesses = [self._excess(index) for index in range(len(self.trials))]
         sizes = [sum(x.size for x in trial.sample.values()) for trial in self.trials]
@@ -78,7 +79,12 @@ class OutputComparison:
             failing.sort(key=lambda index: -excesses[index])
             chosen = failing[:1] + [index for index in failing[1:] if not self._is_as_touchy(index)]
             chosen = chosen or (whole or usual)[:1]
+            if not failing and all(trial.extreme for trial in self.trials):
+                chosen = [index for index in usual if self._says_little(self.trials[index])][:1]
         return [(self.trials[index], excesses[index] <= 1) for index in chosen]
+
+    def _says_little(self, trial: Trial) -> bool:
+        return any(is_uninformative(self.pair, link, trial.a[link.a]) for link in self.links)
 
     def _excess(self, index: int) -> float:
         """Outputs are held to each channel's own scale here, so that a fault in a small one chooses the sample."""
@@ -87,7 +93,8 @@ class OutputComparison:
             whole, tolerance = self.gaps[link][index], self.tolerances[link]
             found.append(whole.excess)
             if whole.passed and whole.error > tolerance.atol and tolerance.rtol and not self.pair.explicit:
-                found.append(channel_excess(*self.arrays(link, self.trials[index]), tolerance, self.pair.policy))
+                difference = Difference(*self.arrays(link, self.trials[index]))
+                found.append(channel_excess(difference, tolerance, self.pair.policy))
         return max(found)
 
     def lost_numbers(self, link: Link) -> Trial | None:

@@ -67,7 +67,7 @@ def _is_moved_to(tensor: Tensor, result: Tensor) -> bool:
     return result is tensor
 
 
-def _says_little(pair: Pair, link: Link, value: object) -> bool:
+def is_uninformative(pair: Pair, link: Link, value: object) -> bool:
     """Whether a result is discrete, faint, or stuck at two levels at most."""
     if not isinstance(value, np.ndarray) or not value.size:
         return True
@@ -88,7 +88,7 @@ def links_by_position(pair: Pair, checks: Mapping[Tensor, Check], a: Traced, b: 
     for check in reversed(list(checks.values())):
         link = check.link
         near_output = link.b in near_outputs
-        says_little = near_output and _says_little(pair, link, a.values[link.a])
+        says_little = near_output and is_uninformative(pair, link, a.values[link.a])
         if says_little or (near_output and all(_moves(node) for node in check.b_nodes)):
             near_outputs.update(check.start)
         candidates = b.hidden(link.b, check.b_nodes, near_output, says_little)
