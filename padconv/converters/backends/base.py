@@ -11,6 +11,7 @@ from padconv.converters import registry
 from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context, Value
+from padconv.converters.quantize.half import survives_float16
 from padconv.converters.targets.profile import Profile, by_operator
 from padconv.schemas.errors import Refusals, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT32, INT64, DType, Graph, Node, Tensor, name_set
@@ -96,7 +97,9 @@ class Backend(Builder):
         if x not in self.floats:
             with np.errstate(over="ignore"):
                 half = x.data.astype(np.float16)
-            fits = np.array_equal(half, x.data) or (self.rounding and 2**-10 <= np.abs(half).max() < np.inf)
+            fits = np.array_equal(half, x.data) or (self.rounding and survives_float16(x.data))
+            if self.rounding and not fits:
+                self.context.note("weights with a channel beyond float16's range stay float32")
             self.floats[x] = self.widen(Tensor.constant(half, name=x.name)) if fits else x
         return self.floats[x]
 
