@@ -1,20 +1,29 @@
-"""ONNX Runtime's GroupQueryAttention, with a cache that may grow, have a fixed size, or hold rows of unequal length."""
+"""ONNX Runtime's GroupQueryAttention."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from padconv.converters.frontends.onnx import OnnxFrontend
-from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder, Length
-from padconv.converters.ops.attention_parts import Attention, check_rank, earliest_size, hide, settle_cache, split_heads
+from padconv.converters.ops.attention_cache import Heads, Step
+from padconv.converters.ops.attention_parts import (
+    biased,
+    check_rank,
+    earliest_size,
+    head_size,
+    hide,
+    mixed,
+    scaled,
+    scores_of,
+)
 from padconv.converters.ops.attention_rotary import rotate
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
-from padconv.schemas.graph import FLOAT, INT64, SymbolicDim, Tensor
+from padconv.schemas.graph import FLOAT, SymbolicDim, Tensor
 
 _PAST_KEY, _LAST_POSITIONS = 3, 5  # places among the inputs
 # Attributes that change nothing at these values, and are not supported at any other.
@@ -22,52 +31,6 @@ _DEFAULTS = {"k_quant_type": "NONE", "v_quant_type": "NONE"}
 # These apply only to inputs that are refused.
 _UNUSED = frozenset({"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
 _WEIGHTS = 2  # the `qk_output` that asks for the result of the softmax
-
-
-@dataclass
-class _Step:
-    """Where a call's tokens go in the cache. Each layer builds this alike, so that it is computed only once."""
-
-    b: Builder
-    batch: Length
-    new_length: Length
-    past_length: Length  # of the cache that comes in, filled or not
-    slots: Tensor  # the positions of the cache that goes out
-    continues: Tensor  # false for a prompt
-    starts: Tensor  # [batch, 1]: how many tokens each row had
-    ends: Tensor  # [batch, 1]: how many it has now, without padding
-
-    def updated(self, past: Tensor | None, new: Tensor) -> Tensor:
-        """Each row's earlier tokens, its new ones, and then zeros."""
-        b, heads, size = self.b, symbolic.fixed(new.shape[1]), symbolic.fixed(new.shape[3])
-        parts = [b.reshape(x, [-1, size]) for x in (past, new) if x is not None]
-        vectors = b.concat([*parts, Tensor.constant(np.zeros((1, size), FLOAT))], 0)
-        past_length, new_length = b.scalar(self.past_length), b.scalar(self.new_length)
-        count = b.scalar(self.batch * heads)
-        rows = b.reshape(b.arange(0, self.batch * heads), [-1, heads, 1])
-        first_new = b.mul(count, past_length)
-        among_new = b.unsqueeze(b.sub(self.slots, self.starts), 1)
-        indices = b.add(b.add(first_new, b.mul(rows, new_length)), among_new)
-        indices = b.where(b.op("Less", among_new, new_length), indices, b.add(first_new, b.mul(count, new_length)))
-        indices = b.where(b.op("Less", among_new, 0), b.add(b.mul(rows, past_length), self.slots), indices)
-        return b.gather(vectors, indices)
-
-    def hidden(self, causal: bool, window: int) -> Tensor:
-        """Which slots each new token does not see, of shape [batch, 1, sequence, slots]."""
-        b = self.b
-        own = b.unsqueeze(b.add(self.starts, b.arange(0, self.new_length)), 1, 3)
-        last = b.unsqueeze(b.sub(self.ends, 1), 1, 3)
-        hidden = b.op("Greater", self.slots, b.op("Min", own, last) if causal else b.expand_as(last, own))
-        return b.op("Or", hidden, b.op("LessOrEqual", self.slots, b.sub(own, window))) if window > 0 else hidden
-
-    def positions(self, given: Tensor | None) -> Tensor:
-        """What to rotate by. A prompt counts on from the first of the given positions, in every row."""
-        b, steps = self.b, self.b.arange(0, self.new_length)
-        if given is None:
-            return b.add(self.starts, steps)
-        check_rank(given, "position_ids", 2)
-        given = b.cast(given, INT64)
-        return b.where(self.continues, given, b.add(b.slice(b.reshape(given, [-1]), 0, 0, 1), steps))
 
 
 def _past_length(b: OnnxFrontend, past: Tensor | None) -> Length:
@@ -82,15 +45,18 @@ def _past_length(b: OnnxFrontend, past: Tensor | None) -> Length:
     return b.dim(first if same else past, 2)
 
 
-def _step(b: OnnxFrontend, query: Tensor, past: Tensor | None, last_positions: Tensor, total: Tensor) -> _Step:
-    """A call whose tokens are all that there are is a prompt. It starts at 0, and its rows may be padded."""
-    batch, new_length, past_length = earliest_size(b, query, 0), earliest_size(b, query, 2), _past_length(b, past)
-    total_length = b.length(total)
-    ends = b.add(b.reshape(b.cast(last_positions, INT64), [-1, 1]), 1)
-    continues = b.op("NotEqual", b.scalar(total_length), b.scalar(new_length))
-    starts = b.mul(b.op("Max", b.sub(ends, b.scalar(new_length)), 0), b.cast(continues, INT64))
-    capacity = b.length(b.op("Max", b.vector([total_length]), b.vector([past_length])))
-    return _Step(b, batch, new_length, past_length, b.arange(0, capacity), continues, starts, ends)
+def _heads(b: Builder, x: Tensor, *counts: int) -> list[Heads]:
+    """The runs of heads that lie side by side in a tensor of shape [batch, sequence, width]."""
+    check_rank(x, "query, key or value", 3)
+    tensor = b.reshape(x, [-1, sum(counts), 1, head_size(x, sum(counts))])
+    return [Heads(tensor, count, sum(counts[:index])) for index, count in enumerate(counts)]
+
+
+def _stacked(b: Builder, x: Tensor, heads: int, key_heads: int) -> Tensor:
+    """Laid out as the scores, from [batch or 1, heads or 1, sequence, keys]."""
+    if x.shape[1] == 1:
+        return b.concat([x] * (heads // key_heads), 2)
+    return b.reshape(x, [b.dim(x, 0), key_heads, b.dim(x, 2) * (heads // key_heads), b.dim(x, 3)])
 
 
 def _refuse_extensions(more: tuple[Tensor | None, ...], attrs: dict[str, Any]) -> None:
@@ -139,41 +105,41 @@ def group_query_attention_from_onnx(
         raise InvalidInputError(f"{num_heads} query heads do not divide among {kv_num_heads} key heads")
     if (key is None) != (value is None) or (past_key is None) != (past_value is None) or total_length.size != 1:
         raise InvalidInputError("it needs keys and values in pairs, and one total length")
+    check_rank(query, "query", 3)
+    batch, length = earliest_size(b, query, 0), earliest_size(b, query, 1)
+    step = Step(b, batch, length, _past_length(b, past_key), last_positions, total_length)
     if key is None or value is None:
-        packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
-        query_and_key, value = b.split(packed, 1, [num_heads + kv_num_heads, kv_num_heads])
-        turning = [query_and_key]
+        new = _heads(b, query, num_heads, kv_num_heads, kv_num_heads)
+    elif key.size == 0:
+        raise UnsupportedError("a layer that has no keys of its own is not supported")
     else:
-        if key.rank == 3 and key.shape[1] == 0:
-            raise UnsupportedError("a layer that has no keys of its own is not supported")
-        turning, value = (
-            [split_heads(b, query, num_heads), split_heads(b, key, kv_num_heads)],
-            split_heads(b, value, kv_num_heads),
-        )
-    step = _step(b, turning[0], past_key, last_positions, total_length)
+        new = [*_heads(b, query, num_heads), *_heads(b, key, kv_num_heads), *_heads(b, value, kv_num_heads)]
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidInputError("it has no tables to rotate by")
-        positions = step.positions(positions)
-        turning = [rotate(b, x, positions, cos, sin, bool(rotary_interleaved)) for x in turning]
-    query, key = turning if len(turning) == 2 else b.split(turning[0], 1, [num_heads, kv_num_heads])
-    keys = step.updated(past_key and settle_cache(past_key, key), key)
-    values = step.updated(past_value and settle_cache(past_value, value), value)
+        at, interleaved = step.positions(positions), bool(rotary_interleaved)
+        new[:2] = [replace(heads, tensor=rotate(b, heads.tensor, at, cos, sin, interleaved)) for heads in new[:2]]
+    lookups = [step.by_head(new[0], kv_num_heads), step.updated(past_key, new[1]), step.updated(past_value, new[2])]
+    queries, keys, values = (b.gather(*lookup) for lookup in lookups)  # in a row, so that XNNPACK stops only once
 
-    attention = Attention(b, query, keys, scale)
+    scores = scores_of(b, scaled(b, queries, scale), keys)
     if softcap > 0:
-        attention.cap(softcap)
-    if bias is not None:
+        scores = b.mul(b.op("Tanh", b.div(scores, softcap)), softcap)
+    if bias is not None:  # which ends at the last token, where the cache may go on
         check_rank(bias, "attention_bias", 4)
-        attention.add(b.gather(bias, b.op("Min", step.slots, b.scalar(b.dim(bias, 3) - 1)), 3))
-    hidden = step.hidden(bool(causal), local_window_size)
-    attention.add(hide(b, hidden))
-    if sinks is None and smooth_softmax == 1:
-        sinks = Tensor.constant(0, FLOAT)
-    weights = attention.weights(sinks)
+        bias = b.gather(bias, b.op("Min", step.slots, b.scalar(b.dim(bias, 3) - 1)), 3)
+        scores = biased(b, scores, _stacked(b, bias, num_heads, kv_num_heads))
+    hidden = _stacked(b, step.hidden(bool(causal), local_window_size), num_heads, kv_num_heads)
+    scores = biased(b, scores, hide(b, hidden))
+    if sinks is None and smooth_softmax != 1:
+        weights = b.op("Softmax", scores, axis=3)
+    else:  # one more score for each head, which takes weight but has no value
+        sinks = b.reshape(sinks or Tensor.constant(0, FLOAT), [1, -1, 1, 1])
+        column = _stacked(b, b.expand(sinks, b.vector([batch, num_heads, length, 1])), num_heads, kv_num_heads)
+        weights = b.slice(b.op("Softmax", b.concat([scores, column], 3), axis=3), 3, 0, -1)
     if local_window_size > 0:  # padding far behind a row's end sees no key at all, and gives zeros
-        weights = b.mul(weights, attention.spread(b.cast(b.op("Not", hidden), FLOAT)))
-    results = [attention.result(weights, values), keys, values]
+        weights = b.mul(weights, b.cast(b.op("Not", hidden), FLOAT))
+    results = [step.by_token(mixed(b, weights, values), num_heads), keys, values]
     if qk_output == _WEIGHTS:
-        results.append(b.slice(attention.unstacked(weights), 3, 0, b.length(total_length)))
+        results.append(b.reshape(b.slice(weights, 3, 0, step.total), [batch, num_heads, length, step.total]))
     return results

@@ -7,7 +7,18 @@ from collections.abc import Sequence
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.builder import Builder
-from padconv.converters.ops.attention_parts import Attention, check_rank, hide, settle_cache, split_heads
+from padconv.converters.ops.attention_parts import (
+    biased,
+    check_rank,
+    earliest_size,
+    hide,
+    merge_heads,
+    mixed,
+    scaled,
+    scores_of,
+    settle_cache,
+    split_heads,
+)
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
@@ -49,18 +60,19 @@ def _attend(
     causal: bool,
     past_key: Tensor | None,
 ) -> Tensor:
-    attention = Attention(b, query, key, scale)
+    batch, length = earliest_size(b, query, 0), earliest_size(b, query, 2)
+    scores = scores_of(b, scaled(b, query, scale), key)
     if bias is not None:
-        attention.add(bias)
+        scores = biased(b, scores, bias)
     if mask is not None and (hidden := _masked_keys(b, mask, query, key)) is not None:
-        attention.add(hide(b, hidden, mask_score))
+        scores = biased(b, scores, hide(b, hidden, mask_score))
     if causal:
-        steps = b.unsqueeze(b.arange(0, attention.length), 1)
+        steps = b.unsqueeze(b.arange(0, length), 1)
         own = b.add(steps, b.scalar(0 if past_key is None else b.dim(past_key, 2)))
-        limited = b.op("Less", steps, b.scalar(attention.length - 1))  # the last query sees every key
+        limited = b.op("Less", steps, b.scalar(length - 1))  # the last query sees every key
         later = b.op("And", b.op("Greater", b.arange(0, b.dim(key, 2)), own), limited)
-        attention.add(b.with_rank(hide(b, later), 4))
-    return attention.result(attention.weights(), value)
+        scores = biased(b, scores, b.with_rank(hide(b, later), 4))
+    return merge_heads(b, mixed(b, b.op("Softmax", scores, axis=3), value), batch, length)
 
 
 def self_attention(
@@ -85,7 +97,7 @@ def self_attention(
     past_key = None
     if past is not None:
         check_rank(past, "cache", 5)
-        past = settle_cache(past, key)
+        past = settle_cache(past, num_heads, key.shape[3])
         past_key = b.gather(past, 0)
         key, value = b.concat([past_key, key], 2), b.concat([b.gather(past, 1), value], 2)
     causal = bool(unidirectional)
@@ -173,13 +185,13 @@ def multi_head_attention_from_onnx(
     if key.rank == 3:
         key, value = split_heads(b, key, num_heads), split_heads(b, value, num_heads)
     else:
-        key = settle_cache(key, query)
-        value = value if isinstance(value.shape[3], int) else settle_cache(value, query)
+        key = settle_cache(key, num_heads, query.shape[3])
+        value = value if isinstance(value.shape[3], int) else settle_cache(value, num_heads, query.shape[3])
     if (past_key is None) != (past_value is None):
         raise InvalidInputError("it has only one of past_key and past_value")
     if past_key is not None and past_value is not None:
-        key = b.concat([settle_cache(past_key, key), key], 2)
-        value = b.concat([settle_cache(past_value, value), value], 2)
+        key = b.concat([settle_cache(past_key, num_heads, key.shape[3]), key], 2)
+        value = b.concat([settle_cache(past_value, num_heads, value.shape[3]), value], 2)
     causal = bool(unidirectional)
     y = _attend(
         b,

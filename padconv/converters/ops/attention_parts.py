@@ -55,17 +55,17 @@ def merge_heads(b: Builder, x: Tensor, batch: Length, length: Length) -> Tensor:
     return b.reshape(b.transpose(x, (0, 2, 1, 3)), [batch, length, width])
 
 
-def settle_cache(cache: Tensor, new: Tensor) -> Tensor:
-    """A cache, with the number and the size of heads that `new` has.
+def settle_cache(cache: Tensor, heads: Dim, size: Dim) -> Tensor:
+    """A cache, with the number and the size of its heads.
 
     Exporters leave these dynamic. LiteRT first prepares a model with every dynamic length at 1, and would fail here.
     """
     check_rank(cache, "cache", 4, 5)
     shape = list(cache.shape)
-    for axis in (-3, -1):
-        if isinstance(shape[axis], int) and shape[axis] != new.shape[axis]:
-            raise InvalidInputError(f"its cache of shape {shape} does not suit heads of shape {list(new.shape)}")
-        shape[axis] = new.shape[axis]
+    for axis, length in ((-3, heads), (-1, size)):
+        if isinstance(shape[axis], int) and shape[axis] != length:
+            raise InvalidInputError(f"its cache of shape {shape} does not suit {heads} heads of size {size}")
+        shape[axis] = length
     source = cache.producer.inputs[0] if cache.producer and cache.op == "Cast" else cache
     if source.producer is None and source.data is None:
         source.shape = cache.shape = tuple(shape)
@@ -77,50 +77,19 @@ def hide(b: Builder, hidden: Tensor, score: float = HIDDEN) -> Tensor:
     return b.mul(b.cast(hidden, FLOAT), score)
 
 
-class Attention:
-    """Scaled dot-product attention, in steps between which a handler may add to the scores or keep them.
+def scores_of(b: Builder, query: Tensor, key: Tensor) -> Tensor:
+    return known_shape(b.op("MatMul", query, swapped(b, key)), (*query.shape[:3], key.shape[2]))
 
-    Where query heads share a key head, they are stacked along the sequence axis, so that no key is repeated.
-    """
 
-    def __init__(self, b: Builder, query: Tensor, key: Tensor, scale: float = 0) -> None:
-        self.b = b
-        self.heads, self.key_heads = symbolic.fixed(query.shape[1]), symbolic.fixed(key.shape[1])
-        self.group = self.heads // self.key_heads
-        self.batch, self.length = earliest_size(b, query, 0), earliest_size(b, query, 2)
-        scaled = b.mul(query, scale or 1 / math.sqrt(symbolic.fixed(query.shape[3])))
-        rows = self._stacked(scaled)
-        self.scores = known_shape(b.op("MatMul", rows, swapped(b, key)), (*rows.shape[:3], key.shape[2]))
+def scaled(b: Builder, query: Tensor, scale: float) -> Tensor:
+    """A scale of zero stands for the usual one."""
+    return b.mul(query, scale or 1 / math.sqrt(symbolic.fixed(query.shape[3])))
 
-    def _reshaped(self, x: Tensor, batch: Length, middle: Sequence[Length]) -> Tensor:
-        return x if self.group == 1 else self.b.reshape(x, [batch, *middle, self.b.dim(x, 3)])
 
-    def _stacked(self, x: Tensor) -> Tensor:
-        return self._reshaped(x, earliest_size(self.b, x, 0), [self.key_heads, self.length * self.group])
+def biased(b: Builder, scores: Tensor, bias: Tensor) -> Tensor:
+    check_rank(bias, "bias or mask", 4)
+    return known_shape(b.add(scores, bias), scores.shape)
 
-    def unstacked(self, x: Tensor) -> Tensor:
-        return self._reshaped(x, self.batch, [self.heads, self.length])
 
-    def spread(self, x: Tensor) -> Tensor:
-        """Laid out as the scores, from [batch or 1, heads or 1, sequence, keys]. Without groups, any 1 broadcasts."""
-        check_rank(x, "bias or mask", 4)
-        return self.b.concat([x] * self.group, 2) if x.shape[1] == 1 else self._stacked(x)
-
-    def add(self, bias: Tensor) -> None:
-        self.scores = known_shape(self.b.add(self.scores, self.spread(bias)), self.scores.shape)
-
-    def cap(self, limit: float) -> None:
-        self.scores = self.b.mul(self.b.op("Tanh", self.b.div(self.scores, limit)), limit)
-
-    def weights(self, sinks: Tensor | None = None) -> Tensor:
-        """`sinks` holds one more score for each head, which takes weight but has no value."""
-        b = self.b
-        if sinks is None:
-            return b.op("Softmax", self.scores, axis=3)
-        column = b.expand(b.reshape(sinks, [1, -1, 1, 1]), b.vector([self.batch, self.heads, self.length, 1]))
-        return b.slice(b.op("Softmax", b.concat([self.scores, self._stacked(column)], 3), axis=3), 3, 0, -1)
-
-    def result(self, weights: Tensor, value: Tensor) -> Tensor:
-        """Of shape [batch, sequence, heads * head size]."""
-        mixed = known_shape(self.b.op("MatMul", weights, value), (*self.scores.shape[:3], value.shape[3]))
-        return merge_heads(self.b, self.unstacked(mixed), self.batch, self.length)
+def mixed(b: Builder, weights: Tensor, value: Tensor) -> Tensor:
+    return known_shape(b.op("MatMul", weights, value), (*weights.shape[:3], value.shape[3]))
