@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnx
 from support.rows import Fixed, f32, graph, i32, i64, sizes, table
 from support.running import data
 
@@ -77,24 +76,9 @@ QUANTISED = [
     graph("y = MatMulInteger(x, w, z, wz)", x=BYTES, w=MATRIX, z=byte(110), wz=byte(99)),
     graph("y, s, z = DynamicQuantizeLinear(x)", outputs="y s z", x=X),
 ]
-
-
-def contrib(row):
-    """The row, with ONNX Runtime's domain imported."""
-    make = row.make
-
-    def with_domain(path, runs):
-        model = onnx.load(make(path, runs))
-        model.opset_import.add(domain="com.microsoft", version=1)
-        onnx.save(model, path)
-        return path
-
-    return replace(row, ops=f"com.microsoft.{row.ops}", make=with_domain)
-
-
 OTHER = data(2, 3, 5, dtype=np.uint8, seed=1)
 QUANTISED_CONTRIB = [
-    contrib(quantised(f"y = com.microsoft.{call}", **operands))
+    quantised(f"y = com.microsoft.{call}", **operands)
     for call, operands in [
         ("QuantizeLinear(x, s, z)", {"x": X}),
         ("DequantizeLinear(x, s, z)", {"x": BYTES}),
