@@ -24,25 +24,23 @@ class Quantization:
     scale: NDArray[np.float32]
     zero_point: NDArray[np.int64]
     axis: int | None = None
-    packed: bool = False  # four bits a value in a file, though held as int8
+    packed_bits: int = 0  # what a value takes in a file, where that is less than its type holds
     block_size: int = 0
     dynamic_range: bool = False  # of weights: their layer may round its float input to 8 bits at run time
 
     @classmethod
-    def of(
-        cls, dtype: Any, scale: Any, zero_point: Any = 0, axis: int = 0, packed: bool = False, *, bits: int = 0
-    ) -> Quantization:
+    def of(cls, dtype: Any, scale: Any, zero_point: Any = 0, axis: int = 0, *, bits: int = 0) -> Quantization:
         """Per tensor or per channel. `bits` is 4 for weights that are held as int8, and by default the type's."""
         scales = np.asarray(scale, np.float32).reshape(-1)
         zeros = np.broadcast_to(np.asarray(zero_point).astype(np.int64).reshape(-1), scales.shape)
-        return cls(np.dtype(dtype), scales, zeros, axis if scales.size > 1 else None, packed or bits == 4)
+        return cls(np.dtype(dtype), scales, zeros, axis if scales.size > 1 else None).with_bits(bits)
 
     @classmethod
     def blockwise(cls, scale: Any, zero_point: Any = 0, *, axis: int, block_size: int, bits: int) -> Quantization:
         """For signed weights of 4 or 8 bits, held as int8."""
         scales = np.asarray(scale, np.float32)
         zeros = np.broadcast_to(np.asarray(zero_point).astype(np.int64), scales.shape)
-        return cls(np.dtype(np.int8), scales, zeros, axis, bits == 4, block_size)
+        return cls(np.dtype(np.int8), scales, zeros, axis, block_size=block_size).with_bits(bits)
 
     def __eq__(self, other: object) -> bool:
         if self is other:
@@ -63,7 +61,7 @@ class Quantization:
     @property
     def bits(self) -> int:
         """What a value takes in a file."""
-        return 4 if self.packed else 8 * self.dtype.itemsize
+        return self.packed_bits or 8 * self.dtype.itemsize
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -123,8 +121,8 @@ class Quantization:
         return replace(self, dtype=target, zero_point=self.zero_point + (128 if target == np.uint8 else -128))
 
     def with_bits(self, bits: int) -> Quantization:
-        """The same parameters, for int8 values that are stored in 4 or in 8 bits."""
-        return replace(self, packed=bits == 4)
+        """The same parameters, for values that take so many bits in a file."""
+        return replace(self, packed_bits=bits if bits < 8 * self.dtype.itemsize else 0)
 
     def on_axis(self, axis: int) -> Quantization:
         """Per-channel parameters, once their axis has another place."""

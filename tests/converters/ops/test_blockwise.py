@@ -1,4 +1,4 @@
-"""Weights with a scale for each block, and layers that round their input at run time, in both directions."""
+"""Weights with a scale for each block, in both directions."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.making import tensor, tflite_file
 from support.rows import Fixed, Runs, graph, table, values
-from support.running import assert_same, convert, data, operators, read, run
+from support.running import assert_same, check, convert, data, operators, read, run
 
 from padconv import InvalidInputError, UnsupportedError
 from padconv.converters.ops.common.blockwise import blockwise_weights
@@ -172,3 +172,13 @@ def test_positive_scales_describe_the_same_weights():
 def test_a_faulty_node_is_named(row, error, words, tmp_path):
     with pytest.raises(error, match=words):
         convert(row.write(tmp_path))
+
+
+def test_a_blockwise_table_goes_to_onnx_without_becoming_floats(tmp_path):
+    quant = Quantization.blockwise(np.abs(scales(5, 2)) + 2**-6, axis=1, block_size=32, bits=4)
+    weights = Tensor.constant(nibbles(5, 64, signed=True).astype(np.int8), quant=quant)
+    ids, rows, picked = tensor("ids", [None], np.int32), tensor("rows", [None, 64]), np.int32([4, 0, 4, 2])
+    source = tflite_file(tmp_path / "table.tflite", [ids], [Node("EMBEDDING_LOOKUP", [ids, weights], [rows])])
+    converted = check(source, picked, want=[weights.value[picked]])
+    assert "DequantizeLinear" not in operators(converted)
+    assert any(t.dtype == np.uint8 and t.shape == (5, 32) for t in read(converted).graph.tensors())

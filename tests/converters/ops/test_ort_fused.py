@@ -240,3 +240,18 @@ def test_blocks_of_channels_from_the_highest_optimisation_level(tmp_path):
     if not any("nchwc" in op for op in found):
         pytest.skip("ONNX Runtime has no blocked layout on this processor")
     assert set(BLOCKED_OPERATORS.split()) <= found
+
+
+def test_a_quantised_network_that_the_optimiser_moved_to_channels_last(tmp_path):
+    text = """(uint8[1,8,9,7] x) => (uint8[1,16,1,1] y) {
+        a = QLinearConv<pads=[1,0,1,1]>(x, s, z, w, ws, z, s, z)
+        b = MaxPool<kernel_shape=[2,2]>(a)
+        c = com.microsoft.QLinearAveragePool<kernel_shape=[2,3]>(b, s, z, s, z)
+        y = com.microsoft.QLinearGlobalAveragePool(c, s, z, s, z)
+    }"""
+    constants = {"s": np.float32(0.1), "ws": np.float32(0.0005), "z": np.uint8(100)}
+    source = onnx_file(tmp_path / "m.onnx", text, w=data(16, 8, 3, 2, dtype=np.uint8), **constants)
+    x, saved = data(1, 8, 9, 7, dtype=np.uint8), tmp_path / "saved.onnx"
+    want = onnx_session(source, save_to=saved).run(None, {"x": x})
+    assert {"com.microsoft.QLinearConv", "com.microsoft.NhwcMaxPool"} <= set(operators(saved))
+    assert {"CONV_2D", "MAX_POOL_2D"} <= set(operators(check(saved, x, want=want, steps=1)))
