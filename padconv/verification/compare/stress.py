@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from padconv.schemas.graph import Array, Node, Tensor
 from padconv.verification.compare import stress_values
 from padconv.verification.compare.layerwise import Finding, LayerwiseComparison
 from padconv.verification.compare.operators import Check, Shaken, measure
-from padconv.verification.compare.stress_segments import Cutter, Excerpt, Segment
+from padconv.verification.compare.stress_segments import Cutter, Excerpt, Segment, origin
 from padconv.verification.coverage.sites import SUPPRESSIONS, Site
 from padconv.verification.coverage.tracker import Coverage, watched_by
 from padconv.verification.inputs import ranges
@@ -22,7 +23,7 @@ from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link
 from padconv.verification.metrics import nudged
 
-_SUPPRESSION_ROUNDS = 24
+_ROUNDS = 32  # of random values for a suppression, or for a threshold on one number
 
 
 def exercise(coverage: Coverage, layerwise: LayerwiseComparison, trials: Sequence[Trial]) -> Finding | None:
@@ -49,26 +50,27 @@ class _Stress:
         self.pair, self.layerwise, self.trial = layerwise.pair, layerwise, trial
         self.coverages = coverage.a, coverage.b
         self.natural = layerwise.reference[-1]
+        self.thresholds: list[float] = []
+        self.rng = np.random.default_rng(self.pair.options.seed)
 
     def run(self) -> Finding | None:
-        """A suppression is always fed: that some box was dropped says little of where the limit is."""
-        sites = [site for coverage in self.coverages for site in coverage.sites]
-        bounds = [site for site in sites if site.open and site.node.op not in SUPPRESSIONS]
-        suppressions = [site for site in sites if site.node.op in SUPPRESSIONS]
-        finding = self._pass_bounds(self._cut_out(bounds, suppressing=False))
-        return finding or self._overlap(self._cut_out(suppressions, suppressing=True))
+        """That a threshold or a suppression has acted says little of where it lies, so those are always fed."""
+        return self._straddle_thresholds() or self._pass_bounds() or self._overlap()
 
-    def _cut_out(self, sites: Sequence[Site], suppressing: bool) -> list[Segment]:
-        """Loads the segments around these sites, and runs them once on the values that they had."""
-        if not sites:
+    def _cut_out(self, nodes: Sequence[Node], operands: Sequence[Tensor] = ()) -> list[Segment]:
+        """Loads the segments around these nodes, which start at `operands` if they can, and runs them as they were.
+
+        Only a suppression's own segments hold one: other values would tie in it.
+        """
+        if not nodes:
             return []
         cutter = Cutter(self.layerwise)
-        if suppressing:
-            cutter.trust([tensor for site in sites for tensor in site.node.inputs[:2]])
-        segments = cutter.segments([site.node for site in sites])
+        cutter.trust(operands)
+        suppressing = nodes[0].op in SUPPRESSIONS
+        segments = cutter.segments(nodes)
         segments = [each for each in segments if self._is_comparable(each) and bool(_suppressions(each)) == suppressing]
         if segments:
-            self._prepare(cutter, segments, sites)
+            self._prepare(cutter, segments)
             self._feed({}, fed_directly=False)
         return segments
 
@@ -77,9 +79,9 @@ class _Stress:
         check = self.layerwise.checks.get(segment.end.b)
         return not self.pair.low_precision or (check is not None and check.b_nodes == segment.b_nodes)
 
-    def _prepare(self, cutter: Cutter, segments: Sequence[Segment], sites: Sequence[Site]) -> None:
+    def _prepare(self, cutter: Cutter, segments: Sequence[Segment]) -> None:
         layerwise, self.cuts = self.layerwise, list(cutter.cuts.values())
-        self.sites = {site.node: site for site in sites}
+        self.sites = {site.node: site for coverage in self.coverages for site in coverage.open_sites()}
         a_sites = [site for each in segments for site in self._sites_in(each.a_nodes)]
         b_sites = [site for each in segments for site in self._sites_in(each.b_nodes)]
         self.held = a_sites, b_sites
@@ -87,7 +89,7 @@ class _Stress:
         b_cuts = {link.b: layerwise.candidate[-1][link.b] for link in self.cuts}
         self.a = Excerpt(layerwise.a, a_cuts, [*(each.end.a for each in segments), *watched_by(a_sites, a_cuts)])
         self.b = Excerpt(layerwise.b, b_cuts, [*(each.end.b for each in segments), *watched_by(b_sites, b_cuts)])
-        read = [link for link in self.cuts if self.b.ports[link.b] in self.b.graph.inputs]
+        read = [link for link in self.cuts if link.b in self.b.takes]
         self.b_natural = layerwise.candidate[-1] | self._for_b({link.a: self.natural[link.a] for link in read})
         self.fixed: set[Tensor] = set()  # other values here would change a size, or mean nothing
         for reach in map(ranges.Reach, (self.a.graph, self.b.graph)):
@@ -100,10 +102,37 @@ class _Stress:
     def _may_vary(self, link: Link) -> bool:
         return self.layerwise.a.holds_values(link.a, self.natural[link.a]) and self.fixed.isdisjoint([link.a, link.b])
 
-    def _pass_bounds(self, segments: Sequence[Segment]) -> Finding | None:
+    def _starts(self, segments: Sequence[Segment]) -> dict[Tensor, Link]:
+        return {link.a: link for each in segments for link in each.starts if self._may_vary(link)}
+
+    def _straddle_thresholds(self) -> Finding | None:
+        """Few bits cannot tell a threshold from its neighbours."""
+        nodes = [] if self.pair.low_precision else [*self.pair.a.graph.nodes, *self.pair.b.graph.nodes]
+        tests = {node: test for node in nodes if (test := stress_values.threshold_of(node))}
+        self.thresholds = [value for _, value in tests.values()]
+        segments = self._cut_out(list(tests), [operand for operand, _ in tests.values()])
+        thresholds = {
+            link: [value for operand, value in tests.values() if origin(operand) in map(origin, (link.a, link.b))]
+            for link in self._starts(segments).values()
+        }
+        thresholds = {link: values for link, values in thresholds.items() if values}
+        segments = [each for each in segments if not thresholds.keys().isdisjoint(each.starts)]
+        smallest = min((self.natural[link.a].size for link in thresholds), default=_ROUNDS)
+        for _ in range(math.ceil(_ROUNDS / smallest) if segments else 0):
+            fed = {
+                link.a: self._stored(link, stress_values.around(values, self.natural[link.a].shape, self.rng))
+                for link, values in thresholds.items()
+            }
+            if finding := self._compare_all(segments, fed, "values at its threshold"):
+                return finding
+        return None
+
+    def _pass_bounds(self) -> Finding | None:
+        sites = [site for coverage in self.coverages for site in coverage.open_sites()]
+        segments = self._cut_out([site.node for site in sites if site.node.op not in SUPPRESSIONS])
         for how, variant in stress_values.VARIANTS.items():
             segments = [each for each in segments if any(s.open for s in self._sites_in(each.a_nodes + each.b_nodes))]
-            starts = {link.a: link for each in segments for link in each.starts if self._may_vary(link)}
+            starts = self._starts(segments)
             if not starts:
                 break
             with np.errstate(all="ignore"):
@@ -117,9 +146,11 @@ class _Stress:
                         return finding
         return None
 
-    def _overlap(self, segments: Sequence[Segment]) -> Finding | None:
+    def _overlap(self) -> Finding | None:
         """Quantised scores would tie, and runtimes break ties differently."""
-        starts = {link.a: link for each in segments for link in each.starts if self._may_vary(link)}
+        nodes = [site.node for coverage in self.coverages for site in coverage.sites if site.node.op in SUPPRESSIONS]
+        segments = self._cut_out(nodes, [tensor for node in nodes for tensor in node.inputs[:2]])
+        starts = self._starts(segments)
         if not starts or any(link.a in self.pair.a.quants or link.b in self.pair.b.quants for link in starts.values()):
             return None
         scored = set()
@@ -127,17 +158,14 @@ class _Stress:
             tracer = self.layerwise.a if node in self.layerwise.a.order else self.layerwise.b
             known = {tensor for link in starts.values() for tensor in (link.a, link.b)}
             scored.update([node.input(1)] if node.input(1) in known else tracer.segment(node.input(1), known)[1])
-        rng = np.random.default_rng(self.pair.options.seed)
-        for _ in range(_SUPPRESSION_ROUNDS):
+        for _ in range(_ROUNDS):
             fed = {}
             for tensor, link in starts.items():
                 is_score = not scored.isdisjoint([link.a, link.b])
                 make = stress_values.contending_scores if is_score else stress_values.overlapping_boxes
-                fed[tensor] = make(self.natural[tensor].shape, rng).astype(self.natural[tensor].dtype)
-            a, b, _ = self._feed(fed)
-            for segment in segments:
-                if finding := self._compare(segment, fed, a, b, "overlapping boxes"):
-                    return finding
+                fed[tensor] = make(self.natural[tensor].shape, self.rng).astype(self.natural[tensor].dtype)
+            if finding := self._compare_all(segments, fed, "overlapping boxes"):
+                return finding
         return None
 
     def _stored(self, link: Link, real: Array) -> Array:
@@ -167,7 +195,19 @@ class _Stress:
         return a, b, {site for each, values, held in models for site in each.observe(values, held, fed_directly)}
 
     def _shaken(self, fed: Values, end: Link) -> Shaken:
-        return lambda seed: [self.b.run(nudged([self.b_natural | self._for_b(fed)], self.pair.nudge, seed)[0])[end.b]]
+        """Values that lie on a threshold stay there: what a step across it does is no rounding."""
+        values = self.b_natural | self._for_b(fed)
+
+        def run(seed: int) -> list[Array]:
+            moved = nudged([{x: values[x] for x in self.b.takes}], self.pair.nudge, seed)[0]
+            kept = {x: np.where(np.isin(values[x], self.thresholds), values[x], moved[x]) for x in moved}
+            return [self.b.run(values | kept)[end.b]]
+
+        return run
+
+    def _compare_all(self, segments: Sequence[Segment], fed: Values, label: str) -> Finding | None:
+        a, b, _ = self._feed(fed)
+        return next(filter(None, (self._compare(segment, fed, a, b, label) for segment in segments)), None)
 
     def _compare(self, segment: Segment, fed: Values, a: Values, b: Values, label: str) -> Finding | None:
         pair, end = self.pair, segment.end

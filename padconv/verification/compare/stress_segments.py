@@ -50,14 +50,15 @@ class _Twins:
     def has_twin(self, tensor: Tensor) -> bool:
         mean, size = self._means(tensor)
         for other in self.by_size.get(self.values[tensor].size, ()):
-            if _origin(other) is not _origin(tensor):
+            if origin(other) is not origin(tensor):
                 other_mean, other_size = self._means(other)
                 if max(abs(other_mean - mean), abs(other_size - size)) <= _ALIKE * size:
                     return True
         return False
 
 
-def _origin(tensor: Tensor) -> Tensor:
+def origin(tensor: Tensor) -> Tensor:
+    """The tensor whose values this one holds in another layout or type."""
     while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
         tensor = tensor.producer.input(0)
     return tensor
@@ -75,8 +76,8 @@ class Cutter:
 
     def trust(self, tensors: Collection[Tensor]) -> None:
         """Start at these tensors of either model, although what follows them may have left them unchanged so far."""
-        origins = {_origin(tensor) for tensor in tensors}
-        wanted = {link.a for link in self.cuts.values() if not origins.isdisjoint(map(_origin, (link.a, link.b)))}
+        origins = {origin(tensor) for tensor in tensors}
+        wanted = {link.a for link in self.cuts.values() if not origins.isdisjoint(map(origin, (link.a, link.b)))}
         earliest: dict[Tensor, Link] = {}
         for tensor in sorted(self.cuts, key=self.layerwise.b.position):
             earliest.setdefault(self.cuts[tensor].a, self.cuts[tensor])
@@ -94,7 +95,8 @@ class Cutter:
         return [] if doubtful else [segment for segment, _ in cut]
 
     def _ambiguous(self, segment: Segment) -> list[Link]:
-        inner = [link for link in (segment.end, *segment.starts) if link.b in self.cuts and link not in self.trusted]
+        doubted = [segment.end, *(link for link in segment.starts if link not in self.trusted)]
+        inner = [link for link in doubted if link.b in self.cuts]
         return [link for link in inner if self.twins[0].has_twin(link.a) or self.twins[1].has_twin(link.b)]
 
     def _ends_after(self, nodes: Collection[Node]) -> list[Link]:
@@ -137,6 +139,7 @@ class Excerpt:
         nodes = whole.needed(outputs)
         read = {tensor for node in nodes for tensor in node.reads()}
         inputs = [tensor for tensor in (*tracer.graph.inputs, *self.ports.values()) if tensor in read]
+        self.takes = {x for x in (*tracer.facts.inputs, *cuts) if self.ports.get(x, x) in read}
         self.graph = Graph(inputs, nodes, outputs, whole.name)
 
     def run(self, values: Values) -> Values:

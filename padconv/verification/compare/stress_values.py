@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Array, Tensor, name_set
+from padconv.schemas.graph import Array, Node, Tensor, name_set
 from padconv.verification.coverage.sites import bounds_of
 from padconv.verification.inputs import operands
 
@@ -24,6 +25,8 @@ _RESULTS |= dict.fromkeys(
 _AVERAGES = name_set("AveragePool GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax ReduceMin AVERAGE_POOL_2D MEAN")
 _KEEP_RANGE = op_roles.COPIES | op_roles.CLIPS | op_roles.RESIZES | _AVERAGES | {"REDUCE_MAX", "REDUCE_MIN"}
 _DEEPEST = 12
+_BESIDE = 1e-3  # how far from a threshold, as a share of it
+_HUGE = 1e18  # a comparison with more tests for infinity
 _MANY = 64  # so many values of one sign are no accident
 _CONTENDERS, _CLASSES = 40, 3  # boxes and classes that get high scores
 
@@ -72,6 +75,23 @@ def possible_values(tensor: Tensor, depth: int = _DEEPEST) -> Interval:
 
 def observed_sign(values: Array) -> Interval:
     return (0, math.inf) if values.size >= _MANY and values.min() >= 0 else _ANY
+
+
+def threshold_of(node: Node) -> tuple[Tensor, float] | None:
+    """What a comparison with one float constant tests, and that constant."""
+    if node.op not in operands.ORDERINGS and node.op not in operands.EQUALITIES:
+        return None
+    for operand, other in itertools.permutations(node.inputs, 2):
+        value = operands.constant_of(other)
+        if value is not None and value.size == 1 and value.dtype.kind == "f" and abs(value.item()) < _HUGE:
+            return operand, value.item()
+    return None
+
+
+def around(thresholds: Sequence[float], shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Each value is one of the thresholds, or lies just below or above one."""
+    chosen = rng.choice(thresholds, shape)
+    return np.asarray(chosen + rng.integers(-1, 2, shape) * _BESIDE * np.where(chosen, np.abs(chosen), 1))
 
 
 def overlapping_boxes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -12,6 +12,8 @@ from padconv.schemas.graph import Node, Tensor
 from padconv.verification.inputs import operands
 
 _LOOKUPS = ("Gather", "GATHER", "EMBEDDING_LOOKUP")
+_THRESHOLDS = operands.ORDERINGS | operands.MINIMA | operands.MAXIMA | {"Clip"}
+_NO_LIMIT = 2**30  # exporters write a type's largest value where there is none
 _ORDINARY = 100  # the size of ordinary integers, where nothing limits them
 _MOST_COMPARED = 1024
 
@@ -30,20 +32,22 @@ class Domain:
         self.low = min(max(self.low, low), self.high)
         self.high = max(min(self.high, high), self.low)
 
-    def limit(self, low: int, high: int) -> None:
-        self.narrow(low, high)
-        self.limited = True
-
 
 def domain_of(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> Domain:
     bounds = np.iinfo(tensor.stored)
     domain = Domain(max(bounds.min, -(2**31)), min(bounds.max, 2**31 - 1))
-    copies = [tensor]
+    copies, wrapped = [tensor], set[Tensor]()
     for copy in copies:
         for node in users.get(copy, ()):
             for position in (place for place, operand in enumerate(node.inputs) if operand is copy):
-                if not _constrains(domain, node, position) and _passes_on(node) and node.output not in copies:
+                if _limits(domain, node, position):
+                    domain.limited |= copy not in wrapped
+                    continue
+                domain.compared += _tested_values(node)
+                if _passes_on(node) and node.output not in copies:
                     copies += node.outputs
+                    if copy in wrapped or node.op in operands.REMAINDERS:
+                        wrapped.update(node.outputs)
     if not domain.indexes and tensor.stored.itemsize > 1:
         domain.narrow(-_ORDINARY, _ORDINARY)
     low, high = (domain.low, domain.high) if domain.indexes else (bounds.min, bounds.max)
@@ -59,39 +63,37 @@ def joint_domain(a: Domain, b: Domain) -> Domain:
     return replace(domain, compared=list(dict.fromkeys(compared)))
 
 
-def _constrains(domain: Domain, node: Node, position: int) -> bool:
-    """Adds what this use says of the values, if it says anything."""
+def _limits(domain: Domain, node: Node, position: int) -> bool:
+    """Narrows the domain to what this use allows, if it allows only some values."""
     if operands.is_index(node, position):
-        domain.limit(0, operands.rows_of(node, position) - 1)
+        domain.narrow(0, operands.rows_of(node, position) - 1)
         domain.indexes = True
         if node.op in _LOOKUPS and operands.table_of(node, position).data is not None:
             domain.vocabulary = domain.high + 1
         domain.distinct |= node.op in ("ScatterElements", "Scatter")
     elif operands.is_axis(node, position):
-        domain.limit(0, 0)
+        domain.narrow(0, 0)
         domain.distinct = True
     elif node.op in op_roles.PADS and position == 1:
-        domain.limit(0, 2)
+        domain.narrow(0, 2)
     elif operands.is_size(node, position):
-        domain.limit(1, 3)
+        domain.narrow(1, 3)
     elif position == op_roles.DIVISOR_AT.get(node.op):
-        domain.limit(1, 9)
+        domain.narrow(1, 9)
     elif node.op in ("OneHot", "ONE_HOT"):
-        domain.limit(0, int(node.input(1).scalar() or 2) - 1)
-    elif node.op in operands.EQUALITIES | operands.ORDERINGS and len(node.inputs) == 2:
-        domain.compared += _tested_values(node, node.inputs[1 - position])
-    elif node.op in operands.CASTS and operands.cast_type(node) == "bool":
-        domain.compared += [0, 1]
+        domain.narrow(0, int(node.input(1).scalar() or 2) - 1)
     else:
         return False
     return True
 
 
-def _tested_values(node: Node, other: Tensor) -> list[int]:
-    constant = operands.constant_of(other)
-    if constant is None:
+def _tested_values(node: Node) -> list[int]:
+    if node.op in operands.CASTS:
+        return [0, 1] if operands.cast_type(node) == "bool" else []
+    if node.op not in operands.EQUALITIES | _THRESHOLDS:
         return []
-    values = [int(value) for value in np.unique(constant[np.isfinite(constant)])[:_MOST_COMPARED]]
+    constants = [x for x in map(operands.constant_of, node.inputs) if x is not None]
+    values = [int(n) for x in constants for n in np.unique(x[np.abs(x.astype(float)) < _NO_LIMIT])[:_MOST_COMPARED]]
     if node.op in operands.EQUALITIES:
         return values
     return [value + offset for value in values for offset in (-1, 0, 1)]
@@ -99,6 +101,8 @@ def _tested_values(node: Node, other: Tensor) -> list[int]:
 
 def _passes_on(node: Node) -> bool:
     """Whether the result holds the same numbers; or nearly, as where a converter wraps negative indices."""
+    if node.op in operands.CASTS:
+        return operands.cast_type(node) != "bool"
     if node.op.upper() in ("ADD", "SUB"):
         return all(tensor.data is None for tensor in node.inputs)
     return node.op in op_roles.COPIES or node.op in operands.SELECTS or node.op in operands.REMAINDERS

@@ -27,7 +27,8 @@ MOST_COMBINATIONS = 64  # of flags; beyond that they are drawn at random
 _MOST_FLAGS_IN_A_TENSOR, _MOST_CHOICES = 3, 12
 _SIZE_FACTORS = (0.5, 1.0)  # for a few floats that decide a size, such as a voice's speed
 _FEW = 8
-_IMAGE_RANK = 4
+_MOST_CHANNELS = 4
+_LARGEST_COUNT = 300  # that is tried for a size, where the model compares it with that
 _LENGTH_NAME = re.compile(r"(^|_)(len|lens|length|lengths)($|[_:])")
 
 
@@ -165,6 +166,8 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
                 other = domain_of(link.b, b_users)
                 each.tables_differ = 0 < each.domain.vocabulary != other.vocabulary > 0
                 each.domain = joint_domain(each.domain, other)
+            if each.decides_sizes:
+                each.domain.compared = [n for n in each.domain.compared if abs(n) <= _LARGEST_COUNT]
         elif each.dtype.kind == "f":
             each.expected = ranges.expected_range(link.a, users, pair.a.quants)
             each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None
@@ -179,7 +182,9 @@ def _wide_recipes(tensor: Tensor, reaches_periodic: bool) -> list[Recipe]:
     if tensor.stored.kind not in "iuf" or tensor.stored.itemsize == 1:
         return []
     found = [recipes.PIXELS]
-    if not reaches_periodic and tensor.rank != _IMAGE_RANK:
+    sides = [size for size in tensor.shape[1:] if not isinstance(size, int) or size > _MOST_CHANNELS]
+    is_image = tensor.rank == 4 and len(sides) > 1
+    if not reaches_periodic and not is_image:
         found.append(recipes.AUDIO)
     if not reaches_periodic and tensor.stored.itemsize == 8:
         found.append(recipes.TIMESTAMPS)

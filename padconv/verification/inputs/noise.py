@@ -10,7 +10,7 @@ import numpy as np
 
 from padconv.runtimes.session import RunError
 from padconv.schemas.errors import UnsupportedError
-from padconv.schemas.graph import ABSENT, FLOAT, INT32, OPAQUE, Array, Graph, Node, Tensor
+from padconv.schemas.graph import ABSENT, FLOAT, INT32, OPAQUE, Array, Graph, Node, SymbolicDim, Tensor
 from padconv.verification.matching.links import Pair
 from padconv.verification.models import ComparedModel
 
@@ -24,7 +24,7 @@ _DRAWS: dict[str, Distribution] = {
 _POOL = 16381  # values that a draw repeats; a prime, so that no axis of a tensor has that period
 _TESTED = 2**14  # values drawn to test a distribution
 _FARTHEST = 0.03  # between two distribution functions; by chance, one test in 10^12 passes it
-_OLDEST_OPSET = 11  # with Range
+_OLDEST_OPSET = 10  # whose Slice takes a size at run time
 _FLOAT_CODE, _INT32_CODE = 1, 6  # ONNX's types
 _LITE_INT32, _LITE_INT64 = 2, 4  # TFLite's
 
@@ -110,9 +110,10 @@ class _OnnxNoise(_Noise):
         return self.add(op, operands, result or Tensor(OPAQUE, (), ranked=False), **attrs)
 
     def noise(self, shape: Tensor) -> Tensor:
-        count = self.op("ReduceProd", shape, keepdims=0)
-        places = self.op("Mod", self.op("Range", np.int64(0), count, np.int64(1)), np.int64(_POOL))
-        return self.op("Reshape", self.op("Gather", self.pool, places), shape)
+        count = self.op("ReduceProd", shape, keepdims=1)
+        rounds = self.op("Add", self.op("Div", count, np.int64(_POOL)), np.int64(1))
+        enough = self.op("Slice", self.op("Tile", self.pool, rounds), np.zeros(1, np.int64), count)
+        return self.op("Reshape", enough, shape)
 
     def typed(self, x: Tensor, result: Tensor | None = None) -> Tensor:
         """In the draw's type: that of its attribute, or else of its input."""
@@ -160,16 +161,13 @@ class _OnnxNoise(_Noise):
 
 class _LiteNoise(_Noise):
     def noise(self, shape: Tensor, result: Tensor) -> Tensor:
-        def dynamic(dtype: Any) -> Tensor:
-            return Tensor(np.dtype(dtype), (1,))
-
-        zero, one = Tensor.constant(0, INT32), Tensor.constant(1, INT32)
+        zero, one, period = (Tensor.constant([n], INT32) for n in (0, 1, _POOL))
         if shape.dtype != INT32:
             shape = self.add("CAST", [shape], Tensor(INT32, shape.shape))
-        count = self.add("REDUCE_PROD", [shape, Tensor.constant([0], INT32)], Tensor(INT32, ()), keep_dims=False)
-        places = self.add("RANGE", [zero, count, one], dynamic(INT32))
-        places = self.add("FLOOR_MOD", [places, Tensor.constant(_POOL, INT32)], dynamic(INT32))
-        return self.add("RESHAPE", [self.add("GATHER", [self.pool, places], dynamic(FLOAT), axis=0), shape], result)
+        count = self.add("REDUCE_PROD", [shape, zero], Tensor(INT32, (1,)), keep_dims=True)
+        rounds = self.add("ADD", [self.add("FLOOR_DIV", [count, period], count.like()), one], count.like())
+        repeated = self.add("TILE", [self.pool, rounds], Tensor(FLOAT, (SymbolicDim(),)))
+        return self.add("RESHAPE", [self.add("SLICE", [repeated, zero, count], repeated.like()), shape], result)
 
     def replacement(self) -> list[Node]:
         node = self.node

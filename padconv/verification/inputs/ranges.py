@@ -17,6 +17,7 @@ Range = tuple[float, float]
 _BOUNDED = (
     operands.EQUALITIES
     | operands.ORDERINGS
+    | operands.REMAINDERS
     | op_roles.SHAPE_READERS
     | op_roles.SELECTORS
     | name_set("Sigmoid Tanh Softmax ArgMax ArgMin Sign TopK LOGISTIC TANH SOFTMAX ARG_MAX ARG_MIN SIGN TOPK_V2")

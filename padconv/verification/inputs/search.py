@@ -23,7 +23,9 @@ from padconv.verification.matching.links import Link, Pair
 
 STEPS_WITH_STATE = 24
 _LONGEST = 2**16
-_LONGEST_WITH_ATTENTION = 1024  # whose time and memory grow with the square of the length
+# Attention takes time and memory with the square of the length, so a large model gets a shorter one.
+_LONGEST_WITH_ATTENTION, _LONGEST_WITH_MUCH_ATTENTION = 4096, 1024
+_MUCH_ATTENTION = 3  # layers
 _MOST_LONG_ATTEMPTS = 4
 
 
@@ -187,8 +189,11 @@ class Search:
         """Only sequences: the sides of an image are not looked up in tables."""
         if any(len(shape) > 3 for shape in first.shapes.values()):
             return []
-        attends = any("SOFTMAX" in node.op.upper() or "Attention" in node.op for node in self.pair.a.graph.walk())
-        lengths, b_tables = self._long_lengths(first.sizing.length, _LONGEST_WITH_ATTENTION if attends else _LONGEST)
+        layers = sum("SOFTMAX" in node.op.upper() or "Attention" in node.op for node in self.pair.a.graph.walk())
+        most = _LONGEST_WITH_ATTENTION if layers else _LONGEST
+        if layers >= _MUCH_ATTENTION:
+            most = _LONGEST_WITH_MUCH_ATTENTION
+        lengths, b_tables = self._long_lengths(first.sizing.length, most)
         sizings = (replace(first.sizing, length=length) for length in lengths)
         for attempt in self._attempts(sizings, first.integers, [first.shapes]):
             trial = self.generator.trial(attempt.shapes, next(self.numbers), recipes.UNIT, first.integers)

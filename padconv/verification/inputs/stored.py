@@ -9,9 +9,6 @@ from padconv.verification.inputs.running import Trial
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.metrics import Tolerance, gap
 
-# Shares of an output's largest value. Another framework computed it, and ONNX's own test runner allows the first.
-_STORED_RTOL, _STORED_RTOL_LOW_PRECISION = 1e-3, 0.1
-
 
 def check(pair: Pair, links: Sequence[Link], trials: Sequence[Trial]) -> list[str]:
     """The first difference, if there is one."""
@@ -33,4 +30,5 @@ def _tolerance(pair: Pair, link: Link, trial: Trial) -> Tolerance:
     usual = output_tolerance(pair, link, trial.a[link.a].dtype)
     if pair.explicit or usual == Tolerance():
         return usual
-    return Tolerance(_STORED_RTOL_LOW_PRECISION if pair.low_precision else _STORED_RTOL, usual.atol)
+    policy = pair.policy
+    return Tolerance(policy.stored_rtol_low_precision if pair.low_precision else policy.stored_rtol, usual.atol)

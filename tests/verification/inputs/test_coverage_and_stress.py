@@ -37,6 +37,7 @@ def cases(found):
         (TAMED, "c = Min(h, far)", "c = Identity(h)"),
         (TAMED, "big = Greater(h, far) c = Where(big, zero, h)", "big = Greater(h, far) c = Where(big, far, h)"),
         (TAMED.replace("@", BRANCH), "far", "farther"),
+        (TAMED.replace("@", BRANCH.replace("top, far", "top, @").replace("h, @", "h, far")), "usual", "lax"),
         (SUPPRESSED, "usual", "lax"),
     ],
 )
@@ -47,7 +48,14 @@ def test_a_fault_that_no_input_reaches_is_found(tmp_path, text, right, wrong):
         assert verdict(*pair).verdict == "mismatch"
     for pair in ((a, good), (good, a)):
         report = verdict(*pair, strict=True)
-        assert report.ok and report.coverage.fed_directly and not report.coverage.gaps
+        assert report.ok and not report.coverage.gaps
+
+
+def test_what_was_fed_directly_is_told_apart(tmp_path):
+    source = model(tmp_path / "a.onnx", TAMED.replace("@", "c = Clip(h, zero, far)"))
+    coverage = verdict(source, source).coverage
+    assert cases(coverage.fed_directly) == [(letter, "bound", "the upper bound 40") for letter in "AB"]
+    assert (coverage.exercised, coverage.gaps) == (5, [])
 
 
 def test_a_clip_that_cannot_act_may_be_left_out(tmp_path):

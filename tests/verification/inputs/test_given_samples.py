@@ -33,9 +33,14 @@ def test_pixels_saturate_a_model_that_quantises_its_input(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("gain", "expected"), [(1.0005, "verified"), (1.01, "mismatch")])
-def test_stored_outputs_are_checked(tmp_path, gain, expected):
-    source = onnx_file(tmp_path / "model.onnx", "(float[2,3] x) => (float[2,3] y) { y = Neg(x) }")
+@pytest.mark.parametrize(
+    ("quantised", "gain", "expected"),
+    [(False, 1.0009, "verified"), (False, 1.0012, "mismatch"), (True, 1.1, "verified"), (True, 1.13, "mismatch")],
+)
+def test_stored_outputs_are_checked(tmp_path, quantised, gain, expected):
+    rounded = "q = QuantizeLinear(x, s, z) r = DequantizeLinear(q, s, z)" if quantised else "r = Identity(x)"
+    text = f"(float[2,3] x) => (float[2,3] y) {{ {rounded} y = Neg(r) }}"
+    source = onnx_file(tmp_path / "model.onnx", text, 21, s=np.float32(2e-4), z=np.int16(0))
     (folder := tmp_path / "test_data_set_0").mkdir()
     for name, value in (("input_0", data(2, 3)), ("output_0", data(2, 3) * np.float32(-gain))):
         onnx.save_tensor(onnx.numpy_helper.from_array(value), folder / f"{name}.pb")
