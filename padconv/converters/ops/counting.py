@@ -23,6 +23,10 @@ from padconv.schemas.window import at_least
 
 def _groups(b: Builder, x: Tensor, ordered: bool) -> tuple[Tensor, Tensor]:
     """Of a vector's groups of equal values: where each first occurs, and the group of each element."""
+    if x.data is not None:
+        _, earliest, places = np.unique(x.value, return_index=True, return_inverse=True)
+        listed = np.arange(earliest.size) if ordered else np.argsort(earliest)
+        return Tensor.constant(earliest[listed], INT64), Tensor.constant(np.argsort(listed)[places], INT64)
     found = SymbolicDim()
     made = [Tensor(x.dtype, (found,)), Tensor(INT64, (found,)), Tensor(INT64, x.shape)]
     values, firsts, groups = b.typed("Unique", [x], made, sorted=0)

@@ -49,6 +49,22 @@ def _next_to(value: Any, toward: float) -> Tensor:
     return Tensor.constant(near if value != 0 else math.copysign(1e-37, toward), FLOAT)
 
 
+def _has_no_area(b: Builder, boxes: Tensor) -> Tensor:
+    """One flag for each box, on a last axis of length one."""
+    first, second = b.split(boxes, -1, [2, 2])
+    return b.op("Equal", b.mul(*b.split(b.sub(second, first), -1, [1, 1])), 0)
+
+
+def _with_repeats(b: Builder, picked: Tensor, boxes: Tensor, candidates: Tensor, most: Length) -> Tensor:
+    """TFLite picks a box again and again unless it suppresses itself, which takes an area."""
+    count, limit = b.dim(picked, 0), b.scalar(most)
+    flat = b.squeeze(_has_no_area(b, b.gather(boxes, picked)), 1)
+    first = b.reduce("Min", b.concat([b.where(flat, b.arange(0, count), limit), b.vector([most])], 0), [0])
+    slots = b.op("Min", b.reduce("Sum", b.cast(candidates, INT64), [0]), limit)
+    total = b.length(b.where(b.op("Less", first, limit), slots, b.vector([count])))
+    return b.gather(picked, b.op("Min", b.arange(0, total), first))
+
+
 @from_tflite("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def nms_from_tflite(
     b: TFLiteFrontend,
@@ -65,6 +81,7 @@ def nms_from_tflite(
         picked, best, found = soft_suppression(b, boxes, scores, count, overlap, floor, None if hard else sigma)
         return [picked, found] if sigma is None else [picked, best, found]
     picked = b.gather(_selected(b, boxes, b.unsqueeze(scores, 0), count, _next_to(overlap.scalar(), -1), floor), 2, 1)
+    picked = _with_repeats(b, picked, boxes, b.op("Greater", scores, b.reshape(floor, [])), count)
     kept = [] if sigma is None else [_filled(b, b.gather(scores, picked), count)]
     return [_filled(b, picked, count), *kept, b.scalar(b.dim(picked, 0))]
 
@@ -109,12 +126,8 @@ def detection_from_tflite(
 
 
 def _set_apart(b: Builder, boxes: Tensor, every: Tensor) -> Tensor:
-    """Move each box of no area, or `every` box, to a far cell of its own.
-
-    TFLite picks a box again and again unless it suppresses itself, which takes an area.
-    """
-    first, second = b.split(boxes, 2, [2, 2])
-    flat = b.op("Equal", b.mul(*b.split(b.sub(second, first), 2, [1, 1])), 0)
+    """Move each box of no area, which TFLite would repeat, or `every` box, to a far cell of its own."""
+    flat = _has_no_area(b, boxes)
     places = b.unsqueeze(b.cast(b.arange(0, b.dim(boxes, 1)), FLOAT), 1)
     cells = b.add(b.mul(places, np.array([0, 1, 0, 1], FLOAT)), np.array([2.0**60, 0, 2.0**61, 1], FLOAT))
     return b.where(flat if every.scalar() is False else b.op("Or", flat, every), cells, boxes)

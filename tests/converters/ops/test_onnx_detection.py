@@ -89,6 +89,7 @@ def unique(attributes, x):
 COUNTING = [
     *(unique(f"<sorted={order}>", x) for order in (0, 1) for x in (REPEATED, LEVELS)),
     *(unique(f"<sorted={order}, axis={axis}>", LEVELS[:, [0, 1, 0]]) for order in (0, 1) for axis in (0, -2)),
+    *(unique(f"<sorted={order}>", Fixed(REPEATED[0])) for order in (0, 1)),
     unique("<axis=0>", values([[1, -2], [0, 3], [1, -2]], [[4, 4, 1]], dtype=np.int8)),
     *(
         graph(

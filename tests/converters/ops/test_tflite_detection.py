@@ -11,6 +11,7 @@ CORNERS = data(30, 2) / 4
 BOXES = np.concatenate([CORNERS, CORNERS + np.abs(data(30, 2, seed=1)) + np.float32(0.2)], 1)
 SCORES = Runs([data(30), data(30) - 1.5, data(30) - 9])
 ANCHORS = np.concatenate([CORNERS, np.abs(data(30, 2, seed=2)) + np.float32(0.5)], 1)
+SOME_FLAT = BOXES * f32((SCORES[0] < 0.5) | (SCORES[0] > 1))[:, None]  # LiteRT picks a box of no area again and again
 MOST = 6
 
 
@@ -63,7 +64,7 @@ ROWS = [
     soft_nms(f32(0.6), f32(0.2), f32(0.3), most=40),
     soft_nms(f32(0.3), 0.0, 0.0),
     soft_nms(0.0, 0.0, 0.0),
-    soft_nms(0.5, 0.0, 0.5, BOXES * f32(SCORES[0] < 1)[:, None]),  # some of no area
+    *(soft_nms(0.5, 0.0, sigma, SOME_FLAT) for sigma in (0.0, 0.5)),
     written("NON_MAX_SUPPRESSION_V4", padded_nms, BOXES, SCORES),
     written(
         "NON_MAX_SUPPRESSION_V4",
