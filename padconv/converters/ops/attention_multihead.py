@@ -38,12 +38,12 @@ def _masked_keys(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor
     if mask.rank > 1:
         return b.unsqueeze(b.op("LessOrEqual", mask, 0), *range(1, 5 - mask.rank))
     bounds = b.cast(b.reshape(mask, [-1, 1, 1, 1]), INT64)
-    batch, keys = b.dim(query, 0), b.arange(0, b.dim(key, 2))
+    batch, keys = earliest_size(b, query, 0), b.arange(0, earliest_size(b, key, 2))
     hidden = b.op("GreaterOrEqual", keys, b.slice(bounds, 0, 0, batch))
-    if mask.op == "ReduceSum" or mask.shape[0] == query.shape[0]:  # as EmbedLayerNormalization gives it
+    if mask.shape[0] == query.shape[0]:
         return hidden
-    # Rows of zeros stand in for starts that turn out to be absent.
-    starts = b.slice(b.concat([bounds, b.mul(bounds, 0)], 0), 0, batch, batch * 2)
+    has_starts = b.cast(b.op("Equal", b.scalar(b.dim(mask, 0)), b.scalar(batch * 2)), INT64)
+    starts = b.mul(b.slice(bounds, 0, b.dim(mask, 0) - batch), has_starts)
     return b.op("Or", hidden, b.op("Less", keys, starts))
 
 
