@@ -40,13 +40,13 @@ class OnnxBackend(Backend):
             raise UnsupportedError(f"{what} needs opset {opset}; leave out --opset, or raise it")
 
     def place(self, node: Node) -> list[Tensor]:
-        if node.op in _PRODUCTS and self.weight_byte != self.byte:
+        if node.op in _PRODUCTS and self.weight_byte == np.int8:
             node.inputs[1] = self._as_weights(node.inputs[1])
         return super().place(node)
 
     def _as_weights(self, x: Tensor) -> Tensor:
         """Other constants keep the activations' type, since the integer kernels that add or join take only one."""
-        if x.data is None or x.quant is None or x.quant.stored_as(self.weight_byte) == x.quant:
+        if x.data is None or x.quant is None or x.quant.bits != 8 or x.quant.block_size:
             return x
         self.context.note(_OVERFLOWS)
         if x not in self.weights:

@@ -1,13 +1,15 @@
-"""ONNX Runtime on a processor: the default for ONNX output."""
+"""ONNX Runtime on a processor: the default for ONNX output, and what the other ONNX profiles start from."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Collection
 
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes import simplify
 from padconv.converters.passes.manager import Pass
 from padconv.converters.targets.profile import Profile
-from padconv.schemas.graph import ABSENT, Graph, Tensor, name_set
+from padconv.schemas.graph import ABSENT, Graph, Node, Tensor, name_set
 
 _FLOATS = name_set("float32 float64")
 _NUMBERS = _FLOATS | {"int32", "int64"}
@@ -22,6 +24,27 @@ def _keep_pads_from_pools(graph: Graph, _: Context) -> None:
             continue
         if pad.attrs["mode"] == "constant" and pad.input(2) is ABSENT:
             pad.inputs[2:] = [Tensor.constant(-0.0, pad.output.dtype)]
+
+
+def is_dequantized_int16(x: Tensor) -> bool:
+    return x.producer is not None and x.op == "DequantizeLinear" and x.producer.inputs[0].stored == "int16"
+
+
+def hiding_inputs(name: str, affected: Callable[[Graph], Collection[Node]]) -> Pass:
+    """For engines that match a pattern wrongly: these nodes read Max(x, x) for x. A plainer copy would be removed."""
+
+    def hide(main: Graph, _: Context) -> None:
+        for graph in main.graphs():
+            readers, nodes = set(affected(graph)), []
+            for node in graph.nodes:
+                if node in readers:
+                    x = node.inputs[0]
+                    nodes.append(Node("Max", [x, x], [Tensor(x.dtype, x.shape)], name=node.name))
+                    node.inputs[0] = nodes[-1].output
+                nodes.append(node)
+            graph.nodes = nodes
+
+    return Pass(name, hide)
 
 
 PROFILE = Profile(

@@ -67,21 +67,9 @@ def _mend_loops(graph: Graph, _: Context) -> None:
                     outer.nodes.insert(outer.nodes.index(loop) + 1, copy)
 
 
-def _is_dequantized_int16(x: Tensor) -> bool:
-    return x.producer is not None and x.op == "DequantizeLinear" and x.producer.inputs[0].stored == np.int16
-
-
-def _keep_int16_from_integer_kernels(graph: Graph, _: Context) -> None:
-    """With int8 weights, it picks its 8-bit kernel whatever the activations are. A Sum of one operand hides them."""
-    for inner in graph.graphs():
-        nodes = []
-        for node in inner.nodes:
-            x = node.input(0)
-            if node.op in _WEIGHTED and _is_dequantized_int16(x):
-                nodes.append(Node("Sum", [x], [Tensor(x.dtype, x.shape)], name=node.name))
-                node.inputs[0] = nodes[-1].output
-            nodes.append(node)
-        inner.nodes = nodes
+def _layers_on_int16(graph: Graph) -> list[Node]:
+    """With int8 weights, it picks its 8-bit kernel whatever the activations are."""
+    return [node for node in graph.nodes if node.op in _WEIGHTED and onnx_runtime.is_dequantized_int16(node.inputs[0])]
 
 
 _BASE = onnx_runtime.PROFILE
@@ -97,6 +85,6 @@ PROFILE = replace(
         *_BASE.workarounds,
         Pass("refuse what OpenCV lacks", _refuse_what_it_lacks),
         Pass("mend loops", _mend_loops),
-        Pass("keep int16 from 8-bit kernels", _keep_int16_from_integer_kernels),
+        onnx_runtime.hiding_inputs("keep int16 from 8-bit kernels", _layers_on_int16),
     ),
 )

@@ -62,16 +62,17 @@ def _refuse_wide_integers(graph: Graph, context: Context) -> None:
             context.note(f"OpenVINO computes int64 in 32 bits, so input '{tensor.name}' has to fit in those")
 
 
-def _separate_recurrent_inputs(graph: Graph, _: Context) -> None:
-    """Of two recurrent layers that read one input of the model, one is wrong. It would remove a plainer copy."""
-    read: set[Tensor] = set()
-    for node in [node for node in graph.nodes if node.op in _RECURRENT]:
-        x = node.inputs[0]
-        if x in read and x in graph.inputs:
-            copy = Node("Max", [x, x], [Tensor(x.dtype, x.shape)], name=node.name)
-            graph.nodes.insert(graph.nodes.index(node), copy)
-            node.inputs[0] = copy.output
-        read.add(x)
+def _recurrent_layers_on_one_input(graph: Graph) -> list[Node]:
+    """Of two recurrent layers that read one input of the model, one is wrong."""
+    layers = [node for node in graph.nodes if node.op in _RECURRENT and node.inputs[0] in graph.inputs]
+    first_readers = {node.inputs[0]: node for node in reversed(layers)}
+    return [node for node in layers if node not in first_readers.values()]
+
+
+def _int16_to_bytes(graph: Graph) -> list[Node]:
+    """It merges the two steps from int16 to 8 bits into one, and has no kernel for that."""
+    to_bytes = [node for node in graph.nodes if node.op == "QuantizeLinear" and node.output.stored.itemsize == 1]
+    return [node for node in to_bytes if onnx_runtime.is_dequantized_int16(node.inputs[0])]
 
 
 PROFILE = replace(
@@ -81,5 +82,9 @@ PROFILE = replace(
         rule_pass("select fills and rescale LRN", {"Pad": _select_the_fill, "LRN": _normalize_with_unit_bias}),
         Pass("refuse wide integers", _refuse_wide_integers),
     ),
-    workarounds=(*onnx_runtime.PROFILE.workarounds, Pass("separate recurrent inputs", _separate_recurrent_inputs)),
+    workarounds=(
+        *onnx_runtime.PROFILE.workarounds,
+        onnx_runtime.hiding_inputs("separate recurrent layers", _recurrent_layers_on_one_input),
+        onnx_runtime.hiding_inputs("requantise int16 in two steps", _int16_to_bytes),
+    ),
 )

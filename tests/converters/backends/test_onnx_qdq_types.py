@@ -54,6 +54,16 @@ def test_u8s8_verifies_and_says_where_it_overflows(source):
     assert any("optimiser" in warning for warning in result.report.warnings) == overflows_here
 
 
+def test_openvino_is_right_on_int8_weights_or_the_cure_is_named(source):
+    """Whether its kernels overflow depends on the processor."""
+    samples = [stored(*X.shape, dtype="int8", seed=seed) for seed in range(3)]
+    converted = convert(source, qdq_type="u8s8", target="openvino")
+    gaps = [np.abs(run_on("openvino", converted, x)[0].astype(int) - run(source, x)[0]).max() for x in samples]
+    report = padconv.verify(source, converted, target="openvino")
+    assert report.ok == (max(gaps) <= 2)
+    assert report.ok or "without VNNI" in report.summary
+
+
 @pytest.mark.parametrize("qdq_type", ["int8", "u8s8"])
 def test_int8_weights_load_in_opencv(source, qdq_type):
     converted = convert(source, qdq_type=qdq_type)

@@ -69,6 +69,11 @@ def int16_convolution():
     return [x], [Node("CONV_2D", [x, weights, bias], [y], attrs)], [stored(1, 4, 5, 3, dtype="int16")]
 
 
+def int16_to_int8():
+    x, y = tensor("x", (2, 9), np.int16, 2**-12), tensor("y", (2, 9), np.int8, 0.07, 3)
+    return [x], [Node("QUANTIZE", [x], [y])], [stored(2, 9, dtype="int16")]
+
+
 INTEGERS, FLAGS = data(2, 3, dtype=np.int32), data(2, 3, dtype=bool)
 QUIRKS = {
     "openvino ignores a run-time fill": padded_with(data(2, 3), np.array(2.5, np.float32)),
@@ -77,6 +82,7 @@ QUIRKS = {
         "LOCAL_RESPONSE_NORMALIZATION", data(2, 3, 4, 7), radius=2, bias=1.5, alpha=0.3, beta=0.7
     ),
     "openvino mixes up recurrent layers on one input": two_recurrent_layers(),
+    "openvino does not requantise int16 to bytes": int16_to_int8(),
     "opencv saturates a cast to uint8": single("CAST", INTEGERS * 3, dtype=np.uint8),
     "opencv saturates a cast to int8": single("CAST", INTEGERS * 3, dtype=np.int8),
     "opencv rounds a mean of integers": single("MEAN", data(6, 3, dtype=np.int32), constant([0], np.int32), shape=(3,)),
