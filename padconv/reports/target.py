@@ -15,7 +15,9 @@ _GROUPS_IN_TEXT, _NODES_IN_TEXT = 6, 4
 
 def placement(report: TargetReport) -> str:
     noun = "operator" if report.operators == 1 else "operators"
-    return f"the accelerator takes {report.accelerated} of {report.operators} {noun}"
+    line = f"the accelerator takes {report.accelerated} of {report.operators} {noun}"
+    unnamed = report.operators - (report.accelerated or 0) - len(report.on_cpu)
+    return f"{line}; it does not tell which {unnamed} of the rest are" if unnamed > 0 else line
 
 
 def _facts(report: TargetReport) -> list[str]:
@@ -32,7 +34,8 @@ def _facts(report: TargetReport) -> list[str]:
 
 
 def _headline(report: TargetReport) -> str:
-    return f"on {report.engine} ({report.version}): {report.summary}"
+    outcome = f"wrong from {report.fault} on" if report.fault else report.summary  # the verdict has said how
+    return f"on {report.engine} ({report.version}): {outcome}"
 
 
 def _on_cpu(operators: Sequence[TargetOperator]) -> list[str]:

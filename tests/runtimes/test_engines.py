@@ -64,6 +64,19 @@ def test_the_gpu_names_the_node_that_it_refuses_and_those_that_it_cuts_off(tmp_p
     assert "longest run" in placement.reasons["t1"] and "longest run" not in placement.reasons["t2"]
 
 
+def test_the_gpu_leaves_float16_weights_to_the_cpu_only_beside_other_operators(tmp_path):
+    x, weights, product = (tensor(name, (1, 2, 3, 4)) for name in ("x", "weights", "product"))
+    nodes = [
+        Node("DEQUANTIZE", [constant(data(1, 2, 3, 4), np.float16)], [weights]),
+        Node("MUL", [x, weights], [product]),
+    ]
+    assert facts_on("gpu", tflite_file(tmp_path / "whole.tflite", [x], nodes)).placement.on_cpu == 0
+    y = tensor("y", (1, 2, 3, 2, 2))
+    nodes.append(Node("RESHAPE", [product, constant(y.shape, np.int32)], [y]))
+    placement = facts_on("gpu", tflite_file(tmp_path / "part.tflite", [x], nodes)).placement
+    assert (placement.on_cpu, list(placement.reasons)) == (2, ["weights", "y"])
+
+
 def test_vela_names_what_stays_on_the_cpu(tmp_path):
     x, y = (tensor(name, (1, 2, 3, 4), np.int8, 1 / 128) for name in "xy")
     real = tensor("real", (1, 2, 3, 4))

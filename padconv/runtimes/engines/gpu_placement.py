@@ -13,6 +13,7 @@ _COUNT = re.compile(r"(\d+) operations will run on the CPU")
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*operations will run on the GPU", re.DOTALL)
 _STARTED = "-based API from graph"
 _STRANDED = "the accelerator takes only the longest run of operators that it supports"
+_WIDENS = "float16 weights are widened on the CPU unless the accelerator takes every operator"
 
 
 def count_on_cpu(graph: Graph, log: str) -> int:
@@ -26,11 +27,16 @@ def find(graph: Graph, log: str, log_of: Callable[[Graph], str]) -> Placement:
     """`log_of` compiles another graph."""
     count = count_on_cpu(graph, log)
     refused = _refused(graph, _refusals(log), log_of)
+    refused |= {node: _WIDENS for node in graph.nodes if _widens_float16(node)}
     taken = _longest_run(graph, refused)
     left = [node for node in graph.nodes if node not in taken]
     if len(left) != count:  # it split the graph in some other way
         left = list(refused)
     return Placement(count, {node.output.name: refused.get(node, _STRANDED) for node in left if node.outputs})
+
+
+def _widens_float16(node: Node) -> bool:
+    return node.op == "DEQUANTIZE" and node.inputs[0].data is not None and node.inputs[0].stored == "float16"
 
 
 def _refusals(log: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.runner import Runner, forget_declared_shapes
 from padconv.runtimes.session import Kernels, LoadError, Session
 from padconv.schemas.errors import PadconvError
-from padconv.schemas.graph import Array, Graph
+from padconv.schemas.graph import Array, Graph, Tensor
 
 
 class _Session:
@@ -50,6 +50,9 @@ class EngineRunner(Runner):
         self.file_graph = model.graph
         self._file_tensors = {tensor.name: tensor for tensor in model.graph.tensors()}
         self._main: _Session | None = None
+
+    def has(self, tensor: Tensor) -> bool:
+        return bool(tensor.name) and tensor.name in self._file_tensors
 
     def engine_facts(self) -> Facts:
         return (self._main or self._open_main()).facts()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from padconv.formats import op_roles
 from padconv.reports.target import placement
 from padconv.runtimes.engines.base import EngineMissing, Facts
 from padconv.runtimes.engines.catalogue import ENGINES
@@ -12,7 +13,7 @@ from padconv.runtimes.engines.runner import EngineRunner
 from padconv.runtimes.session import RunError, Values
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Tensor
-from padconv.schemas.target_report import TargetReport
+from padconv.schemas.target_report import TargetOperator, TargetReport
 from padconv.verification.compare.outputs import OutputComparison
 from padconv.verification.evidence import Evidence
 from padconv.verification.matching.links import Pair
@@ -23,6 +24,7 @@ from padconv.verification.target.results import ResultCheck
 from padconv.verification.target.subject import Subject
 
 _LAST_WORD = 1.0  # seconds kept from the time limit, in which to say that the engine used it up
+_OVERFLOW = "; int8 weights overflow on x86 processors without VNNI, so convert without --qdq-type"
 
 
 def check_target(outputs: OutputComparison, evidence: Evidence, scratch: Path, seconds: float) -> TargetReport | None:
@@ -35,6 +37,8 @@ def check_target(outputs: OutputComparison, evidence: Evidence, scratch: Path, s
             return check.run(process, scratch)
         except EngineMissing as error:
             evidence.doubts.append(f"{check.model} was not run on {check.title}: {error}")
+        except RunError as error:  # of the usual runtime; the engine's own are refusals
+            evidence.doubts.append(f"{check.model} could not be compared on {check.title}: {error}")
         except EngineTimeout:
             limit = f"the time limit of {outputs.pair.options.timeout:g} s"
             evidence.doubts.append(f"{limit} passed while running {check.model} on {check.title}; raise --timeout")
@@ -57,6 +61,12 @@ def _pinning(inputs: list[Tensor]) -> str:
     return " ".join(f"--input-shape {t.name}:{shapes[t.name]}" for t in inputs if _is_dynamic(t))
 
 
+def _has_int8_weights(subject: Subject, fault: TargetOperator | None) -> bool:
+    nodes = [node for node in subject.engine.file_graph.nodes if fault and node.output.name == fault.tensor]
+    unpackers = [op_roles.weights_input(node).producer for node in nodes]
+    return any(node is not None and node.input(0).dtype == "int8" for node in unpackers)
+
+
 class _Check:
     def __init__(self, target: str, outputs: OutputComparison, evidence: Evidence) -> None:
         self.target, self.title = target, ENGINES[target].title
@@ -64,8 +74,8 @@ class _Check:
         self.model = _model_for(self.pair, target)
 
     def run(self, process: EngineProcess, scratch: Path) -> TargetReport:
-        engine = EngineRunner(self.model, scratch, process, self.target)
-        subject = Subject(self.pair, self.model, engine, *self._samples(engine))
+        subject = self._subject(process, scratch)
+        engine = subject.engine
         process.require(self.target)
         try:
             found = engine.run(subject.samples)
@@ -75,11 +85,24 @@ class _Check:
         report = self._report(subject, facts)
         self._judge(subject, found, report)
         if facts.has_float16 is not None and not self.evidence.differences:
-            half = EngineRunner(self.model, scratch, process, "gpu-fp16") if facts.has_float16 else None
+            half = EngineRunner(subject.model, scratch, process, "gpu-fp16") if facts.has_float16 else None
             report.float16 = check_float16(subject, half, found)
             if not report.float16.safe:
                 self.evidence.gaps.append(report.float16.summary)
         return report
+
+    def _subject(self, process: EngineProcess, scratch: Path) -> Subject:
+        model = self.model
+        engine = EngineRunner(model, scratch, process, self.target)
+        samples, wanted = self._samples(engine)
+        if model.is_unrounded and not model.lite:
+            # The usual check may have left out the rounding that the file spells out. The engine does not.
+            model = ComparedModel(model.name, model.source, model.source.read(), None)
+            model.attach_runner(scratch, self.pair.options.tflite_runtime, lambda _: None)
+            inputs = {tensor.name: tensor for tensor in model.inputs}
+            samples = [{inputs[tensor.name]: x for tensor, x in sample.items()} for sample in samples]
+            engine, wanted = EngineRunner(model, scratch, process, self.target), model.runner.run(samples)
+        return Subject(self.pair, model, engine, samples, wanted)
 
     def _samples(self, engine: EngineRunner) -> tuple[list[Values], list[Values]]:
         """Inputs, and the usual runtime's outputs. TFLite's engines resize nothing, so a dynamic batch stays 1."""
@@ -99,17 +122,16 @@ class _Check:
         return [feeds for feeds, _ in trials], [wanted for _, wanted in trials]
 
     def _refusal(self, subject: Subject, error: RunError) -> UnsupportedError:
-        found = find_blockers(subject)
-        listing = UnsupportedError.listing(found)
+        listing = UnsupportedError.listing(find_blockers(subject))
         flags = _pinning(subject.engine.file_graph.inputs)
         if self.pair.origin is None:
             cure = f"convert the source with --target {self.target} {flags}".rstrip()
         elif flags:
             cure = f"pin the dynamic sizes with {flags}"
         else:
-            cure = "replace them in the source, or end the model before them with --outputs"
-        cause = f"{listing}; {cure}" if found else str(error)
-        return UnsupportedError(f"{self.title} cannot run {self.model}: {cause}", listing.blockers)
+            cure = "replace that part of the source, or end the model before it with --outputs"
+        cause = listing if listing.blockers else error
+        return UnsupportedError(f"{self.title} cannot run {self.model}: {cause}; {cure}", listing.blockers)
 
     def _report(self, subject: Subject, facts: Facts) -> TargetReport:
         graph = subject.engine.file_graph
@@ -129,8 +151,11 @@ class _Check:
         decisions = any(subject.wanted[0][tensor].dtype.kind != "f" for tensor in subject.outputs)
         outcome = ResultCheck(subject, found).judge(outputs_prove_little=decisions or bool(self.outputs.constant()))
         report.summary, report.fault = outcome.summary, outcome.fault
+        if self.model.lite and any(map(_is_dynamic, subject.engine.file_graph.inputs)):
+            report.summary += ", at a batch of 1 only"
         self.evidence.warnings += [f"on {self.title}, {warning}" for warning in outcome.warnings]
         if outcome.wrong:
-            self.evidence.differences.append(f"{self.model} is wrong on {self.title}: {outcome.summary}")
+            hint = _OVERFLOW if self.target == "openvino" and _has_int8_weights(subject, outcome.fault) else ""
+            self.evidence.differences.append(f"{self.model} is wrong on {self.title}: {outcome.summary}{hint}")
         elif outcome.doubtful:
             self.evidence.doubts.append(f"on {self.title}, {outcome.summary}")

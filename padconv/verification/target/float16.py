@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,9 +67,10 @@ def _first_overflow(subject: Subject) -> tuple[Tensor, str] | None:
     graph, peaks = subject.model.graph, dict[Tensor, float]()
     results = [t for node in graph.nodes for t in node.outputs if t.dtype.kind == "f" and t in subject.model.varying]
     tracer = Tracer(subject.model.runner, results)
-    for sample in subject.samples:
-        for tensor, value in tracer.run([sample])[0].items():
-            peaks[tensor] = max(peaks.get(tensor, 0), _peak(subject, tensor, value))
+    with contextlib.suppress(RunError):  # the constants can still tell
+        for sample in subject.samples:
+            for tensor, value in tracer.run([sample])[0].items():
+                peaks[tensor] = max(peaks.get(tensor, 0), _peak(subject, tensor, value))
     for node in graph.nodes:
         for tensor in node.reads() + node.outputs:
             peak = peaks.get(tensor) or _peak(subject, tensor, tensor.data)

@@ -7,13 +7,13 @@ from the engine's own operands, so that no error travels.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from padconv.runtimes.session import Values
 from padconv.runtimes.tracing import Tracer
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import DType, Node, Tensor
 from padconv.verification.compare.tolerances import operator_tolerance
 from padconv.verification.metrics import Gap, Tolerance
 from padconv.verification.target.subject import Subject
@@ -64,14 +64,21 @@ class OperatorComparison:
         recomputed = tracer.run(samples, forced)
         for tensor in sorted(dict.fromkeys(shown + subject.outputs), key=tracer.position):
             nodes = tracer.segment(tensor, given)[0]
-            tolerance = operator_tolerance(subject.itself, subject.link(tensor), nodes, nodes, free[0][tensor].dtype)
-            found = subject.worst_gap(tensor, recomputed, traced, tolerance)
+            found = subject.worst_gap(tensor, recomputed, traced, self._tolerance(tensor, nodes, free[0][tensor].dtype))
             if not found.passed:
                 return WrongTensor(tensor, found, nodes, samples)
             if tensor not in self.gaps or found.excess > self.gaps[tensor].excess:
                 self.gaps[tensor] = found
             self.drift[tensor] = max(self.drift.get(tensor, 0), subject.distance(tensor, free, traced))
         return None
+
+    def _tolerance(self, tensor: Tensor, nodes: Sequence[Node], dtype: DType) -> Tolerance:
+        """The usual runtime runs a dynamic-range layer unrounded, and an engine may round it."""
+        subject = self.subject
+        tolerance = operator_tolerance(subject.itself, subject.link(tensor), nodes, nodes, dtype)
+        if any(node in subject.model.rounding_layers for node in nodes):
+            return replace(tolerance, rtol=subject.policy.runtime_rounding)
+        return tolerance
 
     def _is_confirmed(self, wrong: WrongTensor, traced: Sequence[Values]) -> bool:
         """A model that ends at the tensor has to give the same wrong values, or values that are wrong too."""

@@ -56,7 +56,7 @@ class ResultCheck:
         nearest = self._agreement(*max(self.operators.gaps.items(), key=lambda found: found[1].excess))
         drift = amount(end_to_end.error, self.subject.model.step(output))
         outcome = Outcome(f"operator by operator, {nearest}; {drift} end to end")
-        if not itself.low_precision:
+        if not itself.low_precision and not self.subject.model.rounding_layers:
             outcome.warnings.append(f"{self._difference(output, end_to_end)}, because the model amplifies rounding")
         return outcome
 
@@ -107,7 +107,7 @@ class ResultCheck:
         varying = self.subject.model.varying
         for operand in dict.fromkeys(tensor for node in wrong.nodes for tensor in node.reads()):
             unseen = operand in self.operators.unshown or (operand.producer and operand not in varying)
-            if unseen and (found := self._gap_at_end(operand, wrong.samples)):
+            if unseen and self.subject.engine.has(operand) and (found := self._gap_at_end(operand, wrong.samples)):
                 return self._wrong(operand, found)
         return self._wrong(wrong.tensor, wrong.gap)
 

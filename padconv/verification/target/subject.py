@@ -31,7 +31,8 @@ class Subject:
         self.policy = pair.policy
         self.source_nodes: Mapping[str, str] = pair.origin.source_nodes if pair.origin else {}
         self.source_labels = {node.label for node in pair.a.graph.walk()} if pair.origin else set()
-        self.tracer = Tracer(model.runner)
+        # A workaround for the usual runtime may have added tensors that the file lacks.
+        self.tracer = Tracer(model.runner, list(filter(engine.has, Tracer(model.runner).tensors)))
         self.outputs = list(dict.fromkeys(model.graph.outputs))
 
     @staticmethod

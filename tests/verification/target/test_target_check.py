@@ -104,6 +104,19 @@ def test_float16_is_safe_until_a_tensor_overflows(tmp_path):
     assert result.code == 0 and not float16["safe"] and float16["tensor"] == "twice"
 
 
+@pytest.mark.parametrize(("small", "safe"), [(0.04, True), (0.06, False)])
+def test_float16_may_move_an_output_by_a_twentieth(tmp_path, small, safe):
+    """Beside 128, float16 has steps of 0.125, so the small value is lost."""
+    x, offset, total, y = (tensor(name, (1, 1, 1, 2)) for name in ("x", "offset", "total", "y"))
+    nodes = [Node("ADD", [x, offset], [total]), Node("SUB", [total, constant(128, np.float32)], [y])]
+    path = tflite_file(tmp_path / "m.tflite", [x, offset], nodes)
+    if not facts_on("gpu", path).has_float16:
+        pytest.skip("this Vulkan driver has no float16; conda-forge's mesa-lavapipe has")
+    np.savez(tmp_path / "x.npz", x=np.float32([[[[1, small]]]]), offset=np.full(x.shape, 128, np.float32))
+    float16 = verify_on("gpu", path, "--inputs", tmp_path / "x.npz", "--json").json["target"]["float16"]
+    assert (float16["safe"], float16["tensor"]) == (safe, None if safe else "y")
+
+
 def test_a_missing_engine_leaves_the_file_unverified_and_says_what_to_install(tmp_path, monkeypatch):
     (tmp_path / "cv2.py").write_text("raise ModuleNotFoundError('cv2')")
     monkeypatch.syspath_prepend(tmp_path)
@@ -124,8 +137,10 @@ class Net:
     def forward(self, names):
         model = onnx.load(self.path)
         nodes = {node.op_type: node for node in model.graph.node}
+        shift = 0
         FAULT
-        return onnxruntime.InferenceSession(model.SerializeToString()).run(names, self.feeds)
+        results = onnxruntime.InferenceSession(model.SerializeToString()).run(names, self.feeds)
+        return [result + shift if name == "y" else result for name, result in zip(names, results)]
 dnn = types.SimpleNamespace(readNetFromONNX=Net)
 """
 
@@ -159,6 +174,12 @@ def test_a_wrong_operator_is_named_and_nothing_is_written(convert_on_stand_in, t
     result = convert_on_stand_in(f"if {when}: {SUBTRACT}")
     assert result.code == 1 and "the first operator that differs is Add 'total'" in result.err
     assert not (tmp_path / "m.onnx").exists()
+
+
+@pytest.mark.parametrize(("steps", "code"), [(4, 0), (5, 1)])
+def test_the_file_may_drift_three_times_as_far_as_the_copy_that_was_compared(convert_on_stand_in, steps, code):
+    """The copy, which has more outputs, is one step off. One more step is always allowed."""
+    assert convert_on_stand_in(f"shift = {steps} if len(names) == 1 else 1", "--qdq-type", "int8").code == code
 
 
 def test_operators_that_fail_only_together_are_found_and_nothing_is_written(convert_on_stand_in, tmp_path):
