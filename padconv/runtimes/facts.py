@@ -111,6 +111,10 @@ class ModelFacts:
         return bool(stored.difference(self.half_tensors))
 
     @cached_property
+    def weight_count(self) -> int:
+        return sum(tensor.data.size for tensor in self.graph.tensors() if tensor.data is not None)
+
+    @cached_property
     def half_tensors(self) -> list[Tensor]:
         return [t for g in self.graph.graphs() for t in g.tensors() if t.dtype.name in ("float16", "bfloat16")]
 

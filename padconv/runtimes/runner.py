@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ class _Way:
     note: str = ""
 
 
+_COPIES_KEPT = 3  # the model itself, with its tensors read, and with them replaced
 _OPSETS_BACK = 16  # further than any ONNX Runtime that installs is behind
 _TFLITE_WAYS = (
     _Way("default"),
@@ -59,6 +61,7 @@ class Runner:
         self.facts, self.scratch, self.tflite_runtime, self.announce = facts, scratch, tflite_runtime, announce
         self._ways = list(_TFLITE_WAYS if facts.lite else _ONNX_WAYS)  # the first is in use
         self._sessions: dict[object, Session] = {}
+        self._copies: dict[Graph, Path] = {}  # the latest last
         self._windows_resolved_for: object = None
         self._rounded = False
 
@@ -86,7 +89,7 @@ class Runner:
         if not self.facts.lite and (opset := _loadable_opset(self.facts.model)):
             self.facts.model.opsets[""] = opset
             self._ways[0] = replace(self._ways[0], note=f"runs at opset {opset}, the newest that ONNX Runtime has")
-        self._sessions.clear()
+        self._forget()
         return True
 
     def write(self, graph: Graph, path: Path | None = None, metadata: Metadata | None = None) -> Path:
@@ -96,6 +99,19 @@ class Runner:
         path = path or Path(tempfile.mkdtemp(dir=self.scratch), f"copy.{model.format}")
         write_model(Model(model.format, _dense(graph), metadata or Metadata(), model.opsets), path)
         return path
+
+    def copy_of(self, graph: Graph) -> Path:
+        """As `write`, but once for each graph. Only the latest few stay on the disk."""
+        self._copies[graph] = self._copies.pop(graph, None) or self.write(graph)
+        for old in list(self._copies)[:-_COPIES_KEPT]:
+            shutil.rmtree(self._copies.pop(old).parent, ignore_errors=True)
+        return self._copies[graph]
+
+    def _forget(self) -> None:
+        """For when the graph or its opset has changed."""
+        self._sessions.clear()
+        while self._copies:
+            shutil.rmtree(self._copies.popitem()[1].parent, ignore_errors=True)
 
     def load(self) -> None:
         """Raises LoadError if the file is refused, unless it is merely newer than the runtime."""
@@ -112,6 +128,7 @@ class Runner:
 
     def run(self, samples: Sequence[Values]) -> list[Values]:
         """The outputs for each sample. A model with state starts afresh, and takes them as consecutive steps."""
+        self._sessions = {key: session for key, session in self._sessions.items() if key == "main"}
         return self._run("main", self._main_graph(), self._ways[0].kernels, samples)
 
     def run_alternate_kernels(self, samples: Sequence[Values]) -> list[Values]:
@@ -124,7 +141,7 @@ class Runner:
         kernels: Kernels = "plain" if facts.lite else "default"
         if self.can_run_rounded:
             graph, kernels = None, "default"
-        self._sessions.pop("main", None)  # a large model is in memory once at a time
+        self._sessions.clear()  # a large model is in memory once at a time
         try:
             return self._run("alternate", graph, kernels, samples)
         finally:
@@ -148,7 +165,7 @@ class Runner:
     def _open(self, graph: Graph | None, kernels: Kernels) -> Session:
         """For `graph`, or with None for the untouched file."""
         try:
-            path = self.facts.source.path if graph is None else self.write(graph)
+            path = self.facts.source.path if graph is None else self.copy_of(graph)
         except PadconvError as error:
             raise LoadError(str(error)) from error
         if self.facts.lite:
@@ -188,7 +205,7 @@ class Runner:
         for window in self.facts.windows:
             window.make_explicit(known)
         self._windows_resolved_for = shapes
-        self._sessions.clear()
+        self._forget()
 
 
 def rewired(graph: Graph, instead: Mapping[Tensor, Tensor], inputs: list[Tensor], outputs: Sequence[Tensor]) -> Graph:

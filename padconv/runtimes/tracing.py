@@ -21,8 +21,7 @@ class Tracer:
         self.order = {node: index for index, node in enumerate(self.graph.nodes)}
         self.users = self.graph.users()
         self.tensors = self._comparable() if tensors is None else list(tensors)
-        self._ports: dict[Tensor, Tensor] = {}
-        self._copy: Graph | None = None
+        self._copies: dict[frozenset[Tensor], tuple[Graph, dict[Tensor, Tensor]]] = {}  # by the tensors replaced
 
     def _comparable(self) -> list[Tensor]:
         nodes = self.graph.needed(self.graph.outputs)
@@ -34,7 +33,7 @@ class Tracer:
         In ONNX, a quantised tensor stands for the floats on either side of it.
         """
         readers = {reader.op for reader in self.users.get(tensor, ())}
-        awaits_clip = readers <= op_roles.CLIPS and producer.op not in op_roles.PADS
+        awaits_clip = self._real_readers(tensor) <= op_roles.CLIPS and producer.op not in op_roles.PADS
         if tensor is ABSENT or tensor not in self.facts.varying or self.facts.is_sized_by_values(tensor):
             return False
         if awaits_clip:
@@ -43,6 +42,14 @@ class Tracer:
             return tensor.dtype.kind == "f"
         beside_quantized = producer.op in op_roles.DEQUANTIZERS or (bool(readers) and readers <= op_roles.QUANTIZERS)
         return not beside_quantized or tensor in self.facts.quants
+
+    def _real_readers(self, tensor: Tensor) -> set[str]:
+        """ONNX reads a quantised tensor through DequantizeLinear."""
+        found = set()
+        for reader in self.users.get(tensor, ()):
+            dequantizes = reader.op in op_roles.DEQUANTIZERS and not self.facts.lite
+            found |= {node.op for node in self.users.get(reader.output, [reader])} if dequantizes else {reader.op}
+        return found
 
     def position(self, tensor: Tensor) -> int:
         """Where in the graph's order a tensor is computed. Inputs come first."""
@@ -70,21 +77,22 @@ class Tracer:
         `forced` has an entry for each sample, all with the same tensors.
         """
         forced = forced or [{} for _ in samples]
-        graph = self._traced_copy(forced[0])
+        graph, ports = self._traced_copy(forced[0])
         feeds = [
-            sample | {self._ports[tensor]: value for tensor, value in given.items()}
-            for sample, given in zip(samples, forced)
+            sample | {ports[tensor]: value for tensor, value in given.items()} for sample, given in zip(samples, forced)
         ]
         return [sample | result for sample, result in zip(samples, self.runner.run_graph(graph, feeds))]
 
-    def _traced_copy(self, forced: Values) -> Graph:
-        if self._copy is None or self._ports.keys() != forced.keys():
-            self._ports = {tensor: self.port(tensor, value) for tensor, value in forced.items()}
+    def _traced_copy(self, forced: Values) -> tuple[Graph, dict[Tensor, Tensor]]:
+        key = frozenset(forced)
+        if key not in self._copies:
+            ports = {tensor: self.port(tensor, value) for tensor, value in forced.items()}
             outputs = list(dict.fromkeys(self.graph.outputs + self.tensors))
             if not self.facts.lite:
                 forget_declared_shapes(outputs)
-            self._copy = rewired(self.graph, self._ports, [*self.graph.inputs, *self._ports.values()], outputs)
-        return self._copy
+            self._copies = {other: copy for other, copy in self._copies.items() if not other}
+            self._copies[key] = rewired(self.graph, ports, [*self.graph.inputs, *ports.values()], outputs), ports
+        return self._copies[key]
 
     def port(self, tensor: Tensor, value: Array) -> Tensor:
         """An input that can take a tensor's place."""

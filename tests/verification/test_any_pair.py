@@ -143,3 +143,49 @@ def test_a_file_that_is_right_only_unoptimised_fails_unless_it_is_quantised(tmp_
     assert report.verdict == "mismatch" and told in report.summary
     report = verdict(integer, convert(integer))
     assert report.ok and told in report.warnings[0]
+
+
+@pytest.mark.parametrize("count", [6, 9])
+def test_many_renamed_and_reordered_inputs_of_one_shape_are_paired(tmp_path, count):
+    def model(name, letter, order, last="Add"):
+        steps = " ".join(f"s{n} = Sin(h{n - 1}) h{n} = Sub(s{n}, {letter}{n})" for n in range(1, count))
+        inputs = " ".join(f"{letter}{n}" for n in order)
+        return two(tmp_path / name, inputs, "y", f"h0 = Neg({letter}0) {steps} y = {last}(h{count - 1}, h0)")
+
+    source, order = model("a.onnx", "a", range(count)), range(count)[::-1]
+    report = verdict(source, model("b.onnx", "b", order))
+    assert report.ok and matched(report.inputs) == [(f"a{n}", f"b{n}", "value") for n in range(count)]
+    assert verdict(source, model("c.onnx", "b", order, "Sub")).verdict == "mismatch"
+
+
+def test_a_transpose_that_no_shape_shows_needs_evidence_or_the_flag(tmp_path):
+    text = "(float[1,4,4,4] x) => (float[1,?,4,4] y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
+    square, wide = (onnx_file(tmp_path / f"{n}.onnx", text, w=data(n, 4, 3, 3)) for n in (4, 5))
+    moved = convert(square, layout="nhwc")
+    report = verdict(square, moved)
+    assert report.exit_code == 4 and report.summary.endswith("pass --transposed x --transposed y")
+    assert verdict(square, moved, transposed=["x", "y"]).ok
+    assert verdict(square, square, transposed=["x"]).verdict == "mismatch"
+    assert verdict(wide, convert(wide, layout="nhwc")).ok
+    with pytest.raises(InvalidInputError, match="no input or output is called 'z'"):
+        verdict(square, moved, transposed=["z"])
+
+
+def test_interfaces_that_cannot_be_swapped_are_named_and_fail_strict(tmp_path):
+    a = onnx_file(tmp_path / "a.onnx", "(float[N,3] x, float[1,3] k) => (float[N,3] y) { y = Sub(x, k) }")
+    text = "(float[1,3] k, float[2,3] x) => (double[2,3] y) { t = Sub(x, k) y = Cast<to=11>(t) }"
+    b = onnx_file(tmp_path / "b.onnx", text)
+    report = verdict(a, b)
+    assert report.ok and report.interface == [
+        "b.onnx has the inputs in another order: 'k', 'x'",
+        "output 'y' is float32 in a.onnx and float64 in b.onnx",
+        "axis 0 of input 'x' is dynamic in a.onnx and fixed at 2 in b.onnx",
+    ]
+    strict = verdict(a, b, strict=True)
+    assert strict.exit_code == 4 and strict.summary.endswith("another order: 'k', 'x' (and 2 more)")
+    assert verdict(a, convert(a), strict=True).ok
+
+
+def test_a_warning_fails_strict(tmp_path, source):
+    other = two(tmp_path / "b.onnx", "q p", "n m", "m = Sub(p, q) n = Div(p, q)")
+    assert "--strict allows no gap: inputs of one shape" in verdict(source, other, strict=True).summary

@@ -23,6 +23,7 @@ from padconv.verification.metrics import Difference, Gap, Tolerance, gap, magnit
 from padconv.verification.models import ComparedModel
 
 _LARGE_SAMPLE = 4  # times the usual size; a sample so large is traced only if it is that much further off
+_MANY_WEIGHTS = 2**25  # with so many, each traced sample takes seconds
 _PROBABILITY_STEP = 1 / 127  # the coarsest that -1 to 1 takes in eight bits
 
 
@@ -65,20 +66,23 @@ class OutputComparison:
         """The samples that are worth a look inside, and whether the outputs agree on each.
 
         For floats these are the worst that fails and any other that rounding does not explain, or else any one; of
-        extreme samples, only one that saturates an output. Low precision is judged on all.
+        extreme samples, only one that saturates an output. Low precision is judged on all, but a
+        very large model on one, and on any that is much further off.
         """
         excesses = [self._excess(index) for index in range(len(self.trials))]
         sizes = [sum(x.size for x in trial.sample.values()) for trial in self.trials]
         usual = [index for index, size in enumerate(sizes) if size <= _LARGE_SAMPLE * statistics.median_low(sizes)]
+        whole = [index for index in usual if all(x.size for x in self.trials[index].sample.values())] or usual
         if self.pair.low_precision:
+            if max(self.pair.a.weight_count, self.pair.b.weight_count) > _MANY_WEIGHTS:
+                usual = whole[:1]
             most = _LARGE_SAMPLE * max(1, *(excesses[index] for index in usual))
             chosen = [index for index, excess in enumerate(excesses) if index in usual or excess > most]
         else:
             failing = [index for index, excess in enumerate(excesses) if excess > 1]
-            whole = [index for index in usual if all(x.size for x in self.trials[index].sample.values())]
             failing.sort(key=lambda index: -excesses[index])
             chosen = failing[:1] + [index for index in failing[1:] if not self._is_as_touchy(index)]
-            chosen = chosen or (whole or usual)[:1]
+            chosen = chosen or whole[:1]
             if not failing and all(trial.extreme for trial in self.trials):
                 chosen = [index for index in usual if self._says_little(self.trials[index])][:1]
         return [(self.trials[index], excesses[index] <= 1) for index in chosen]

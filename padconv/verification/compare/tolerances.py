@@ -39,7 +39,9 @@ def operator_tolerance(
     step, policy = pair.step(link), pair.policy
     if step is None:
         return _unquantized(pair, dtype)
-    steps = _rounding_steps(pair, a_nodes, b_nodes)
+    steps: float = _rounding_steps(pair, a_nodes, b_nodes)
+    if not (pair.a.step(link.a) and pair.b.step(link.b)):
+        steps = max(steps, 0.5)  # only one model rounds
     for node in (*a_nodes, *b_nodes):
         if node.op in policy.approximated_steps and node.output.quant:
             for_8_bits, for_16_bits = policy.approximated_steps[node.op]

@@ -55,19 +55,28 @@ def _rounds_to_half(model: ComparedModel, other: ComparedModel) -> bool:
     if model.computes_in_half:
         return True
     halves = model.half_tensors
-    if halves and not other.half_tensors and _count_finer(other, {t.size for t in halves}) > len(halves) // 2:
-        return True
+    if halves and not other.half_tensors and (finer := _finer_constants(other, {t.size for t in halves})):
+        stored = {_checksum(tensor.data) for tensor in halves if tensor.data is not None}
+        # A converter may also have folded a factor into the weights before it rounded them.
+        if len(finer) > len(halves) // 2 or any(_checksum(x) in stored for x in finer if x.size > 1):
+            return True
     # TFLite keeps the scales of blockwise weights in float16.
     weights = (tensor for node in model.rounding_layers.values() for tensor in node.inputs)
     scales = {t.quant.scale.size for t in weights if t.quant and t.quant.block_size}
-    return bool(scales) and _count_finer(other, scales) > 0
+    return bool(scales and _finer_constants(other, scales))
 
 
-def _count_finer(model: ComparedModel, sizes: Collection[int | None]) -> int:
-    """How many float32 constants of these sizes float16 cannot hold."""
+def _finer_constants(model: ComparedModel, sizes: Collection[int | None]) -> list[Array]:
+    """The float32 constants of these sizes that float16 cannot hold."""
     constants = (t.data for t in model.graph.tensors() if t.data is not None and t.stored == FLOAT and t.size in sizes)
     with np.errstate(over="ignore"):
-        return sum(1 for x in constants if (x.astype(np.float16) != x).any())
+        return [x for x in constants if (x.astype(np.float16) != x).any()]
+
+
+def _checksum(x: Array) -> tuple[int, int]:
+    """Of the values in float16, in whatever order."""
+    with np.errstate(over="ignore"):
+        return x.size, int(x.astype(np.float16).view(np.uint16).sum(dtype=np.uint64))
 
 
 class Pair:

@@ -20,8 +20,7 @@ def interface_changes(pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link
             for link in links:
                 found += _form(pair, f"{kind} '{link.a.name}'", link, a_values[link.a], b_values[link.b])
     if not (pair.options.input_shapes or pair.options.dims):
-        for link in inputs:
-            found += _fixed_sizes(pair, link)
+        found += _fixed_sizes(pair, inputs)
     return found
 
 
@@ -40,11 +39,18 @@ def _form(pair: Pair, port: str, link: Link, a: Array, b: Array) -> Iterator[str
         yield f"{port} has its axes in the order {list(link.perm)} in {pair.b}"
 
 
-def _fixed_sizes(pair: Pair, link: Link) -> Iterator[str]:
-    if not (link.a.ranked and link.b.ranked and link.a.rank == link.b.rank):
-        return
-    for axis, b_size in zip(link.perm or range(link.a.rank), link.b.shape):
-        a_size = link.a.shape[axis]
-        if isinstance(a_size, int) != isinstance(b_size, int):
-            dynamic, fixed, size = (pair.b, pair.a, a_size) if isinstance(a_size, int) else (pair.a, pair.b, b_size)
-            yield f"axis {axis} of input '{link.a.name}' is dynamic in {dynamic} and fixed at {size} in {fixed}"
+def _fixed_sizes(pair: Pair, inputs: Sequence[Link]) -> Iterator[str]:
+    """One line for all inputs that changed alike, as the caches of a language model do."""
+    names: dict[tuple[int, str], list[str]] = {}
+    for link in inputs:
+        if not (link.a.ranked and link.b.ranked and link.a.rank == link.b.rank):
+            continue
+        for axis, b_size in zip(link.perm or range(link.a.rank), link.b.shape):
+            a_size = link.a.shape[axis]
+            if isinstance(a_size, int) != isinstance(b_size, int):
+                dynamic, fixed, size = (pair.b, pair.a, a_size) if isinstance(a_size, int) else (pair.a, pair.b, b_size)
+                change = f"is dynamic in {dynamic} and fixed at {size} in {fixed}"
+                names.setdefault((axis, change), []).append(link.a.name)
+    for (axis, change), (first, *others) in names.items():
+        more = f" and of {len(others)} more" if others else ""
+        yield f"axis {axis} of input '{first}'{more} {change}"
