@@ -165,7 +165,10 @@ def _watched(tests: Sequence[Tensor], node: Node, cases: Sequence[Case]) -> list
 
 
 def _selection(node: Node) -> Site | None:
-    """Only a choice by an input, or by a float against a constant. Converters write others to guard indices."""
+    """Only a choice by an input, or by a float against a constant. Converters write others, as guards and masks."""
+    fills = [fill for fill in map(operands.constant_of, node.inputs[1:]) if fill is not None]
+    if any(np.isinf(fill).any() for fill in fills):
+        return None
     condition = source = node.input(0)
     while source.producer is not None and source.op in op_roles.PLUMBING | {"Not", "LOGICAL_NOT"}:
         source = source.producer.input(0)

@@ -80,6 +80,8 @@ def _limits(domain: Domain, node: Node, position: int) -> bool:
         domain.narrow(1, 3)
     elif position == op_roles.DIVISOR_AT.get(node.op):
         domain.narrow(1, 9)
+    elif node.op in ("Pow", "POW"):  # a result that overflows, or is a root of a negative number, is undefined
+        domain.narrow(-9 if node.input(1).dtype.kind in "iu" else 0, 9)
     elif node.op in ("OneHot", "ONE_HOT"):
         domain.narrow(0, int(node.input(1).scalar() or 2) - 1)
     else:
