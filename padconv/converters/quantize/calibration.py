@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from padconv.converters.backends.onnx import ir_to_onnx, needed_opset
 from padconv.converters.ir.builder import Context
 from padconv.converters.targets.choice import profile_for
@@ -43,6 +45,8 @@ class Calibration:
             for done, sample in enumerate(self.samples.read(self.indices)):
                 self.context.progress(stage, done / len(self.indices))
                 named = {tensor.name: value for tensor, value in sample.inputs.items()}
+                if any(value.dtype.kind == "f" and not np.isfinite(value).all() for value in named.values()):
+                    raise InvalidInputError(f"{sample.label}: it holds NaN or infinity, which no scale can; remove it")
                 values = {t: state[t] if t in state else named[t.name] for t in graph.inputs}
                 try:
                     values.update(zip(computed, session.run([values[t] for t in graph.inputs])))

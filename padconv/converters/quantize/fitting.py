@@ -42,7 +42,7 @@ class LayerFitter:
                 self.context.progress("rounding weights", index / len(graph.nodes))
                 x, samples = node.inputs[0], self.samples.pop(node)
                 if x not in values:
-                    values, pending = _advance(pending, values, unread), []
+                    values, pending = _advance(pending, values, unread, len(self.feeds)), []
                 assert x.quant is not None
                 for stored in values[x]:
                     samples.add_quantized(x.quant.real(stored))
@@ -54,7 +54,7 @@ def _stored(tensor: Tensor, real: Array) -> Array:
     return real if tensor.quant is None else tensor.quant.stored(real)
 
 
-def _advance(nodes: Sequence[Node], values: Batch, unread: Counter[Tensor]) -> Batch:
+def _advance(nodes: Sequence[Node], values: Batch, unread: Counter[Tensor], count: int) -> Batch:
     """Run some nodes on every sample."""
     reads = [tensor for node in nodes for tensor in node.reads()]
     unread.subtract(reads)
@@ -62,5 +62,5 @@ def _advance(nodes: Sequence[Node], values: Batch, unread: Counter[Tensor]) -> B
     outputs = [tensor for node in nodes for tensor in node.outputs if unread[tensor] > 0]
     kept = {tensor: arrays for tensor, arrays in values.items() if unread[tensor] > 0}
     with open_session(Graph(inputs, list(nodes), outputs)) as session:
-        results = [session.run(feeds) for feeds in zip(*(values[tensor] for tensor in inputs))]
+        results = [session.run([values[tensor][n] for tensor in inputs]) for n in range(count)]
     return kept | dict(zip(outputs, map(list, zip(*results))))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Builder, Context
 from padconv.schemas.errors import InvalidInputError
@@ -57,6 +59,6 @@ def _as_type(quant: Quantization | None, io_type: str, port: str) -> Quantizatio
             f"--io-type {io_type}: the model uses {port} in float, with no one scale; "
             "leave out --io-type, or convert the float model with --quantize int8"
         )
-    if quant.bits != 8:
+    if quant.bits != np.iinfo(io_type).bits:
         raise InvalidInputError(f"--io-type {io_type}: {port} has {quant.bits} bits; leave it out, or choose float32")
     return quant.stored_as(io_type)

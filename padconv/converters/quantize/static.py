@@ -37,6 +37,8 @@ class StaticQuantizer:
         self.kept = plan.kept_in_float(graph, keep_float)
         self.nodes = plan.integer_nodes(graph, bits, self.kept)
         self.seen: dict[Tensor, Extremes] = {}
+        outputs = (t for t in graph.outputs if t.dtype == FLOAT and t.data is None and t.rank)
+        self.columns = {t: Extremes(t.rank - 1 if isinstance(t.shape[-1], int) else None) for t in outputs}
         self.quants: dict[Tensor, Quantization] = {}
 
     def calibrate(self, calibration: Calibration) -> None:
@@ -75,6 +77,8 @@ class StaticQuantizer:
         for values in calibration.observe(self.graph, list(shown.values()), "finding ranges"):
             for tensor, source in shown.items():
                 self.seen[tensor].add(values[source] if source.data is None else source.data)
+            for tensor, columns in self.columns.items():
+                columns.add(values[tensor])
 
     def _count_values(self, calibration: Calibration, groups: Sequence[Group]) -> dict[Tensor, Histogram]:
         free = (tensor for group in groups if not group.fixed for tensor in group.readers if tensor in self.seen)
@@ -122,7 +126,7 @@ class StaticQuantizer:
         return spanning(tensor.data.min(initial=0), tensor.data.max(initial=0), self.dtype).step
 
     def warnings(self) -> list[str]:
-        return mixed_range_warnings(self.nodes, self.quants, self.seen)
+        return mixed_range_warnings(self.nodes, self.quants, self.seen, self.columns)
 
     def float_nodes(self) -> list[Node]:
         quantized = set(self.nodes)

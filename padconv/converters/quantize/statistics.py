@@ -65,6 +65,11 @@ class Extremes:
         return -float(below), float(above)
 
     @property
+    def spans(self) -> Array:
+        """The width of each channel's range."""
+        return np.asarray(self._bounded(self._records).sum(axis=0))
+
+    @property
     def reach(self) -> tuple[float, float]:
         """Where a new record would lie, if the tails are exponential."""
         peaks = self._peaks if self.samples else np.zeros((2, 1))

@@ -77,6 +77,17 @@ def _integer_layer(node: Node, channel_axis: int = 0) -> bool:
     return bool((np.abs(quant.real(quant.stored(bias.value)) - bias.value) <= y.quant.step / 4).all())
 
 
+def _dynamic_range_convolution(node: Node) -> bool:
+    """Only the dense kernel gains from rounding its input at run time."""
+    weights, others = node.inputs[1], [node.inputs[0], *node.inputs[2:], node.output]
+    quant = weights.quant
+    if quant is None or weights.data is None or any(t.quant for t in others):
+        return False
+    is_dense = node.attrs["window"].rank == 2 and node.attrs["group"] == 1
+    by_filter = quant.axis == 0 and quant.is_per_channel(0) and quant.symmetric
+    return is_dense and by_filter and quant.dynamic_range and quant.dtype == np.int8 and quant.bits == 8
+
+
 def _integer_average(node: Node) -> bool:
     x, window, nhwc = node.inputs[0], node.attrs["window"], node.attrs.get("nhwc", False)
     padding = window.tflite_padding(layout.spatial_sizes(x, nhwc))
@@ -125,5 +136,6 @@ INTEGER_KERNELS: dict[str, Callable[[Node], bool]] = {
         or weight_kernels.is_dynamic_range_layer(node)
         or weight_kernels.is_litert_blockwise_layer(node)
     ),
+    "Conv": lambda node: STATIC_KERNELS["Conv"](node) or _dynamic_range_convolution(node),
     "Gather": lambda node: per_tensor_quantized(node) or weight_kernels.is_row_lookup(node),
 }

@@ -61,8 +61,10 @@ def quantised(tmp_path, text, settings, **constants):
 
 @pytest.mark.parametrize(("settings", "dtype"), SETTINGS.values(), ids=SETTINGS)
 def test_a_static_model_becomes_an_integer_one(tmp_path, settings, dtype):
-    result = padconv.onnx_to_tflite(quantised(tmp_path, NETWORK, settings, **CONSTANTS))
+    source = quantised(tmp_path, NETWORK, settings, **CONSTANTS)
+    result = padconv.onnx_to_tflite(source)
     assert result.verified
+    assert_same(run(result.output, X), run(source, X, optimised=False), tolerance=0.02)
     kernels = tflite_kernels(result.output)
     for op in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL", "MEAN", "CONCATENATION"):
         assert f"{op}:{dtype}" in kernels
@@ -201,3 +203,20 @@ def test_fp16_leaves_weights_beyond_its_range(tmp_path, size):
     text = "(float[3,12] x) => (float[3,30] y) { y = MatMul(x, w) }"
     source = onnx_file(tmp_path / "m.onnx", text, w=size * data(12, 30))
     assert weight_types(check(source, data(3, 12), fp16=True)) == {"float32"}
+
+
+@pytest.mark.parametrize("faint", [np.s_[3, :], np.s_[:, 7]], ids=["input", "output"])
+def test_fp16_does_not_flush_a_faint_channel(tmp_path, faint):
+    w, x = data(12, 30), np.eye(12, dtype=np.float32)
+    w[faint] *= 2e-8
+    source = onnx_file(tmp_path / "m.onnx", "(float[12,12] x) => (float[12,30] y) { y = MatMul(x, w) }", w=w)
+    result = padconv.onnx_to_tflite(source, fp16=True, verify=False)
+    np.testing.assert_allclose(run(result.output, x)[0], w, rtol=1e-3)
+    assert "stay float32" in result.notes[0]
+
+
+def test_fp16_flushes_a_faint_weight_among_strong_ones(tmp_path):
+    w = data(12, 30)
+    w[3, 7] = 2e-8
+    source = onnx_file(tmp_path / "m.onnx", "(float[3,12] x) => (float[3,30] y) { y = MatMul(x, w) }", w=w)
+    assert weight_types(check(source, data(3, 12), tolerance=1e-3, fp16=True)) == {"float16"}

@@ -235,9 +235,9 @@ def test_float8_is_refused(tmp_path):
         padconv.onnx_to_tflite(source, verify=False)
 
 
-def test_weights_in_blocks_become_floats_with_a_note(tmp_path):
+def test_weights_in_blocks_stay_narrow(tmp_path):
     text = """(float[3,96] x) => (float[3,50] y) {
         w = DequantizeLinear<axis=0, block_size=32>(q, s) y = MatMul(x, w) }"""
     source = onnx_file(tmp_path / "m.onnx", text, 21, q=stored(96, 50, dtype="int8"), s=np.abs(data(3, 50)))
-    assert weight_types(check(source, data(3, 96))) == {"float32"}
-    assert any("became floats" in note for note in padconv.onnx_to_tflite(source, verify=False).notes)
+    # The kernel rounds each row of its input to 8 bits.
+    assert "float32" not in weight_types(check(source, data(3, 96), tolerance=0.02))

@@ -155,6 +155,33 @@ def test_boxes_beside_scores_get_a_warning_whose_cure_works(tmp_path):
     assert score_error(cured) < 0.02
 
 
+def test_an_output_with_channels_of_two_kinds_gets_the_warning_too(tmp_path):
+    samples = save_samples(tmp_path / "s", [data(1, 30, 8, seed=n) for n in range(8)])
+
+    def notes(w):
+        source = onnx_file(tmp_path / "m.onnx", "(float[1,30,8] x) => (float[1,30,6] y) { y = MatMul(x, w) }", w=w)
+        return padconv.onnx_to_tflite(source, tmp_path / "q", quantize="int8", calibrate=samples, verify=False).notes
+
+    assert "2 of its 6 channels" in notes(data(8, 6) * np.float32([300, 300, 300, 300, 1, 1]))[0]
+    assert notes(data(8, 6) * np.float32([300, 300, 300, 300, 30, 30])) == []
+
+
+def test_a_sample_that_is_no_number_is_named(source, samples):
+    for path in samples.iterdir():
+        np.save(path, np.full(SHAPE, np.nan, np.float32))
+    with pytest.raises(padconv.InvalidInputError, match=r"\d\.npy.*NaN"):
+        convert(source, quantize="int8", calibrate=samples)
+
+
+def test_a_large_convolution_goes_to_the_dynamic_kernel(tmp_path):
+    text = "(float[1,16,9,7] x) => (float[] y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
+    source = onnx_file(tmp_path / "m.onnx", text, w=data(12, 16, 3, 3))
+    result = padconv.onnx_to_tflite(source, quantize="dynamic")
+    assert result.verified
+    assert (tflite_kernels(result.output), weight_types(result.output)) == (["CONV_2D:float32"], {"int8"})
+    assert sqnr(source, result.output, [data(1, 16, 9, 7)]) > 35
+
+
 TEXT_MODEL = """(int64[1,N] ids) => (float[1,N,48] y) {
     rows = Gather(table, ids) a = MatMul(rows, w1) b = Add(a, bias) c = Tanh(b) y = MatMul(c, w2) }"""
 TEXT_CONSTANTS = {"table": data(70, 64), "w1": data(64, 96) / 8, "bias": data(96), "w2": data(96, 48) / 9}

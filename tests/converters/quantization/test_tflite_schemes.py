@@ -51,9 +51,16 @@ def schemes(tf, tmp_path_factory):
 
 
 def verified(path, **options):
+    """By `verify`, and by both runtimes from end to end."""
     convert_file = padconv.onnx_to_tflite if path.suffix == ".onnx" else padconv.tflite_to_onnx
     result = convert_file(path, f"{path}.tflite" if path.suffix == ".onnx" else f"{path}.onnx", **options)
     assert result.verified
+    port = read(path).graph.inputs[0].stored
+    x = data(*SHAPE, seed=7) if port == np.float32 else stored(*SHAPE, dtype=port)
+    want = run(path, x, optimised=False)
+    assert len(np.unique(want[0])) > 10
+    # Steps add up over the layers: three of them are about 2% of the range.
+    assert_same(run(result.output, x), want, tolerance=0.03, steps=3)
     return result.output
 
 
