@@ -11,7 +11,9 @@ from padconv.schemas.graph import Array
 BINS = 2048
 _PEAKS = 8  # the most extreme samples, whose spread tells how far the next one may reach
 _DEVIATIONS = 4  # of a channel's extreme from sample to sample, that equalisation leaves room for
-_MARGIN = 3.0  # for a single number, as a share of its range, times the root of the samples' count
+# The margin of a single number, seen once, as a share of its range. It falls with the root of the samples' count, and
+# a little more slowly with a sample's size, as the values of one sample are not independent.
+_MARGIN, _SIZE_POWER = 3.0, 0.4
 
 
 class Extremes:
@@ -83,7 +85,7 @@ class Extremes:
     @property
     def margin(self) -> float:
         """The share of its range by which to widen a tensor of which calibration has seen few values."""
-        return float(_MARGIN / (max(self.samples, 1) ** 0.5 * max(self.size, 1) ** 0.25))
+        return float(_MARGIN / (max(self.samples, 1) ** 0.5 * max(self.size, 1) ** _SIZE_POWER))
 
     def room(self) -> Array:
         """By what factor each channel can grow until it is likely to reach as far as the widest."""
