@@ -88,6 +88,7 @@ ARITHMETIC = [
     graph("g = Log(x) y = Conv<pads=[1,0,0,0]>(g, w)", x=np.abs(IMAGE), w=Fixed(data(4, 3, 2, 2))),
     graph("q = Div(x, z) t = Transpose<perm=[0,1,3,2]>(q) y = MatMul(q, t)", x=IMAGE, z=data(6)),
     graph("y = LogSoftmax(x)", x=IMAGE - 200, tolerance=1e-4),
+    graph("c = Less(s, t) n = Not(c) f = Cast<to=1>(n) y = Mul(x, f)", x=IMAGE, s=f32(2), t=f32(1)),
     graph("y = Softmax(x)", x=data(5)),
     graph("y = Sign(x)", x=f32([[-2, 0, 1e-30]])),
     graph("y = Clip(x, low, high)", x=IMAGE, low=Fixed(-1, np.float32), high=Fixed(1, np.float32)),

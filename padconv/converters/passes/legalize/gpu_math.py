@@ -19,7 +19,7 @@ from padconv.converters.passes.legalize.lowering import (
     shape_of,
 )
 from padconv.converters.targets.profile import Lowering
-from padconv.schemas.graph import BOOL, FLOAT, INT32, Node, Tensor
+from padconv.schemas.graph import BOOL, FLOAT, INT32, INT64, Node, Tensor
 from padconv.schemas.window import WindowPadding
 
 _EXACT_IN_FLOAT = 2**24
@@ -38,7 +38,8 @@ def _is_misread(x: Tensor, rank: int) -> bool:
 
 
 def _at_full_rank(b: Builder, node: Node) -> Tensor | None:
-    if not any(_is_misread(x, node.output.rank) for x in node.inputs):
+    left_to_cpu = any(x.dtype == INT64 for x in node.inputs + node.outputs)
+    if left_to_cpu or not any(_is_misread(x, node.output.rank) for x in node.inputs):
         return None
     return like_result(b, node, again(b, node, *(x if _is_number(x) else b.with_rank(x, RANK) for x in node.inputs)))
 
@@ -164,7 +165,7 @@ def _matmul(b: Builder, node: Node) -> Tensor | None:
 
 LOWERINGS: dict[str, Lowering] = {
     "PRelu": _prelu,
-    " ".join(sorted(op_defs.BINARY - {"PRelu"} | {"Where"})): _at_full_rank,
+    " ".join(sorted(op_defs.BINARY - {"PRelu"} | op_defs.UNARY | {"Cast", "Where"})): _at_full_rank,
     " ".join(sorted(op_defs.BINARY - {"PRelu"})): _constant_operand,
     "Where": _where,
     "LeakyRelu": _leaky_relu,
