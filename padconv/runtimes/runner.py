@@ -102,7 +102,7 @@ class Runner:
 
     def copy_of(self, graph: Graph) -> Path:
         """As `write`, but once for each graph. Only the latest few stay on the disk."""
-        self._copies[graph] = self._copies.pop(graph, None) or self.write(graph)
+        self._copies[graph] = self._copies.pop(graph) if graph in self._copies else self.write(graph)
         for old in list(self._copies)[:-_COPIES_KEPT]:
             shutil.rmtree(self._copies.pop(old).parent, ignore_errors=True)
         return self._copies[graph]
