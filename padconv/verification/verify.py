@@ -161,6 +161,9 @@ class _Verifier:
         examination.conclude()
         evidence.warnings += self.search.warnings
         evidence.gaps += report.interface
+        if pair.origin is None:  # users who run such a file in the usual way get an error
+            refused = [model for model in (pair.a, pair.b) if model.lite and model.runner.fallback]
+            evidence.warnings += [f"LiteRT's default kernels refuse {model} as it is" for model in refused]
         report.notes += pair.a.notes() + pair.b.notes() + self.search.notes + examination.notes
         if pair.stateful:
             report.notes.append(f"the state was carried over {counted(report.samples, 'step')}")

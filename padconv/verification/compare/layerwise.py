@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from padconv.formats import op_roles
 from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Tracer
 from padconv.schemas.graph import Array, Tensor
 from padconv.verification.compare.operators import Check, measure
 from padconv.verification.inputs.trials import Trial
-from padconv.verification.matching.hidden import BY_POSITION, Traced, links_by_position
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.matching.pairing import Pairing
+from padconv.verification.matching.partners import Partners
 from padconv.verification.metrics import Tolerance, gap, nudged
 from padconv.verification.models import ComparedModel
 
@@ -40,19 +38,22 @@ class LayerwiseComparison:
     def __init__(self, pair: Pair, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         self.pair, self.inputs, self.outputs = pair, inputs, {link.b: link for link in outputs}
         self.a, self.b = Tracer(pair.a.runner), Tracer(pair.b.runner)
-        self.links: dict[Tensor, Link] = {}  # inner pairs by B's tensor, kept from one comparison to the next
+        self.partners = Partners(pair, self.a, self.b, self.outputs)
         self.worst: dict[Tensor, Check] = {}  # over all ordinary samples
         self.isolated = False  # whether B's operators are fed A's tensors
         # Of the latest comparison: each check by B's tensor, and the tensors of A and of B on each sample.
         self.checks: dict[Tensor, Check] = {}
         self.reference: list[Values] = []
         self.candidate: list[Values] = []
-        self._refuted: dict[Tensor, set[Tensor]] = {}
-        self._positioned: set[Tensor] = set()  # B's tensors that have been given a partner by position
         self._kept: set[Tensor] = set()  # B's tensors that are compared, but never replaced
         self._forms: Values = {}  # B's tensors with nothing replaced, for their shapes and types
         self._shapes: object = None
         self._worst_is_isolated = False
+
+    @property
+    def links(self) -> dict[Tensor, Link]:
+        """The inner pairs, by B's tensor."""
+        return self.partners.links
 
     def all_links(self) -> dict[Tensor, Link]:
         """Inputs, inner tensors and outputs, by B's tensor."""
@@ -70,14 +71,14 @@ class LayerwiseComparison:
         """
         self._extreme = extreme
         self._feeds = [self.pair.feeds(self.inputs, trial.sample) for trial in trials]
-        self._pairings: dict[int, Pairing] = {}
         self.reference = self.a.run([trial.sample for trial in trials])
+        self.partners.start(self.reference)
         self._require_same(self.pair.a, self.reference[-1], trials[-1].a)
         self.isolated |= isolate
         if trials[0].shapes != self._shapes or not self.isolated:
             self._run_unaided(trials)
         if not self.isolated:
-            self.isolated = not self._agree_unaided() or self._pair_by_position()
+            self.isolated = not self._agree_unaided() or self.partners.add_by_position(self.checks)
         failed = self._settle() if self.isolated else None
         if failed or not extreme or not self.worst:
             self._keep_worst()
@@ -96,28 +97,25 @@ class LayerwiseComparison:
         return Finding(check, self.reference[at], self.candidate[at], self.all_links(), trials[at])
 
     def _run_unaided(self, trials: Sequence[Trial]) -> None:
-        self.candidate = self.b.run(self._feeds)
+        self.candidate = self.partners.candidate = self.b.run(self._feeds)
         self._shapes, self._forms = trials[0].shapes, self.candidate[-1]
         self._require_same(self.pair.b, self._forms, trials[-1].b)
-        self.links = {tensor: link for tensor, link in self.links.items() if self._fits(link)}
-        if not self.links:
-            self._pair_up(self.b.tensors, len(trials) - 1, quick=True)
+        self.partners.links = {tensor: link for tensor, link in self.partners.links.items() if self._fits(link)}
+        if not self.partners.links:
+            self.partners.guess()
 
     def _agree_unaided(self) -> bool:
         """A lone pair that fails between pairs that agree merely looked alike, since no error travelled on from it."""
         self._check([])
         failing = self._failing()
         failed = {check.link.b for check in failing}
-        if any(not failed.isdisjoint(check.start) or self._surely_a_pair(check) for check in failing):
+        if any(not failed.isdisjoint(check.start) or self.partners.is_sure(check, self.checks) for check in failing):
             return False
         for check in failing:
-            self._refute(check)
+            self.partners.refute(check.link)
         if failing:
             self._check([], {t: check for t, check in self.checks.items() if failed.isdisjoint([t, *check.start])})
         return not self._failing()
-
-    def _refute(self, check: Check) -> None:
-        self._refuted.setdefault(check.link.b, set()).add(self.links.pop(check.link.b).a)
 
     def _fits(self, link: Link) -> bool:
         return bool(self.reference[-1][link.a].size == self._forms[link.b].size)
@@ -128,38 +126,6 @@ class LayerwiseComparison:
         tolerance = Tolerance(policy.half_tracing_drift if model.computes_in_half else policy.rtol, policy.atol)
         if not self._extreme and not all(gap(x, traced[t], tolerance).passed for t, x in untouched.items()):
             raise RunError(f"{model} gives other results when its inner tensors are read")
-
-    def _pair_up(
-        self,
-        tensors: Sequence[Tensor],
-        sample: int,
-        by_name: bool = False,
-        avoid: Collection[Tensor] = (),
-        quick: bool = False,
-    ) -> bool:
-        """Give each tensor its nearest partner, and say whether any is new."""
-        reference, candidate, changed = self.reference[sample], self.candidate[sample], False
-        if sample not in self._pairings:
-            known = dict.fromkeys(self.a.tensors + self.a.graph.outputs + self.pair.a.inputs)
-            usable = [tensor for tensor in known if self.a.holds_values(tensor, reference.get(tensor))]
-            self._pairings[sample] = Pairing(self.pair, usable, reference)
-        pairing = self._pairings[sample]
-        for tensor in tensors:
-            if tensor in self.outputs or not self.b.holds_values(tensor, candidate.get(tensor)):
-                continue
-            link = pairing.equal(tensor, candidate[tensor]) if quick else None
-            link = link or pairing.partner(tensor, candidate[tensor], self._refuted.get(tensor, ()), by_name)
-            old = self.links.get(tensor)
-            if link and link.a not in avoid and (old is None or (old.a, old.perm) != (link.a, link.perm)):
-                self.links[tensor], changed = link, True
-        return changed
-
-    def _pair_by_position(self) -> bool:
-        a, b = Traced(self.a, self.reference[-1]), Traced(self.b, self.candidate[-1])
-        new = {k.b: k for k in links_by_position(self.pair, self.checks, a, b) if k.b not in self._positioned}
-        self._positioned |= new.keys()
-        self.links |= new
-        return bool(new)
 
     def _given(self) -> dict[Tensor, Link]:
         """The pairs where B's tensor can take A's value."""
@@ -173,7 +139,7 @@ class LayerwiseComparison:
         replaced = [k for k in self._given().values() if k.b in self.b.users and k.b not in self._kept]
         forced = [{link.b: self._for_b(link, values[link.a]) for link in replaced} for values in self.reference]
         try:
-            self.candidate = self.b.run(self._feeds, forced)
+            self.candidate = self.partners.candidate = self.b.run(self._feeds, forced)
         except RunError:
             # A wrong partner may have changed a size, such as a predicted duration, that later tensors were given at.
             if self._kept or not (kept := self.b.deciding_sizes()):
@@ -243,56 +209,20 @@ class LayerwiseComparison:
             proven = {t: link for t, link in suspects.items() if reached.get(t, link.a) is not link.a}
             suspects = {}
             if proven:
-                self.links |= proven
+                self.partners.links |= proven
                 guilty |= proven.keys()
             elif not failing:
-                if not self._pair_by_position():
+                if not self.partners.add_by_position(self.checks):
                     return None
-            elif not self._improve([check for check in failing if check.link.b not in guilty], examined):
+            elif not self.partners.improve([check for check in failing if check.link.b not in guilty], examined):
                 failed = {check.link.b for check in failing}
                 first = [check for check in failing if failed.isdisjoint(check.start)]
-                doubtful = [check for check in first if check.link.b not in guilty and not self._surely_a_pair(check)]
+                doubtful = [c for c in first if c.link.b not in guilty and not self.partners.is_sure(c, self.checks)]
                 if not doubtful or doubtful[0] is not first[0]:
                     return first[0]
                 for check in doubtful:
-                    self._refute(check)
+                    self.partners.refute(check.link)
                     if not any(check.link.b in other.start for other in failing):
                         suspects[check.link.b] = check.link
         self._run_isolated()
         return next(iter(self._failing()), None)
-
-    def _improve(self, failing: Sequence[Check], examined: set[object]) -> bool:
-        """With its inputs given, B's tensors are near enough to A's for partners that drift had hidden."""
-        changed, doubted = False, {check.link.b: check.link.a for check in failing}
-        for check in failing:
-            key = check.link, tuple(check.start)
-            if key in examined or check.link.by == BY_POSITION:
-                continue
-            examined.add(key)
-            results = [t for node in check.b_nodes for t in node.outputs]
-            tensors = [t for t in results if t is check.link.b or t not in self._refuted]
-            # After a doubtful pair, a tensor may equal A's only because it was given that very value.
-            avoid = {doubted[t] for t in check.start if t in doubted}
-            if avoid:  # nor is a partner that was found on B's own values given up for one found on those
-                tensors = [t for t in tensors if t not in self.links]
-            changed |= self._pair_up(tensors, check.sample, by_name=not avoid, avoid=avoid)
-            # An input may have passed with a near twin: another scale, or a variance without its epsilon.
-            passed = [t for t in check.start if t in self.links and t not in doubted]
-            changed |= self._pair_up(passed, check.sample)
-        return changed
-
-    def _surely_a_pair(self, check: Check) -> bool:
-        """Whether two tensors that differ are meant to be the same, even if nothing later shows the error."""
-        link = check.link
-        if link.b in self.outputs:
-            return True
-        if any(other.link.a is link.a and other.gap.passed and other.a_nodes for other in self.checks.values()):
-            return False
-        if link.by == BY_POSITION:  # unless they hold the same values, in a layout that was not tried
-            a, b = Traced(self.a, self.reference[check.sample]), Traced(self.b, self.candidate[check.sample])
-            return not gap(a.sorted_values(link.a), b.sorted_values(link.b), check.tolerance).passed
-        a_quant, b_quant = self.pair.a.quants.get(link.a), self.pair.b.quants.get(link.b)
-        if a_quant is not None and b_quant is not None and a_quant.step == b_quant.step != 1:
-            return True
-        both_pad = all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes))
-        return both_pad and all(node.op in op_roles.COPIES for node in check.a_nodes + check.b_nodes)
