@@ -23,6 +23,7 @@ from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link
 from padconv.verification.metrics import nudged
 
+_LONGEST_SEGMENT = 64  # operators; more are much of a model, which is slow to run and may amplify rounding
 _ROUNDS = 32  # of random values for a suppression, or for a threshold on one number
 
 
@@ -76,6 +77,8 @@ class _Stress:
 
     def _is_comparable(self, segment: Segment) -> bool:
         """Rounding to few bits adds up over operators, so there only what was compared as one operator is fed."""
+        if len(segment.a_nodes) > _LONGEST_SEGMENT:
+            return False
         check = self.layerwise.checks.get(segment.end.b)
         return not self.pair.low_precision or (check is not None and check.b_nodes == segment.b_nodes)
 

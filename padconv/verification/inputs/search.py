@@ -96,7 +96,9 @@ class Search:
         return self._first_that_runs(self._first_attempts(), list(enumerate(plan)))
 
     def _first_attempts(self) -> Iterator[_Attempt]:
-        yield from itertools.islice(self._attempts(sizes.sizings()), 1)
+        """A model that predicts its output's length, as a voice does, makes seconds of sound from a short input."""
+        predicts_sizes = any(each.decides_sizes and each.dtype.kind == "f" for each in self.generator.inputs)
+        yield from self._attempts(iter([sizes.SHORT if predicts_sizes else next(sizes.sizings())]))
         if sizes.is_dynamic(self.declared):
             self.declared = self._declared(infer=True)
         for integers in generated.INTEGER_RANGES if self.generator.has_integers else [None]:

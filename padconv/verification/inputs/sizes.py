@@ -70,6 +70,9 @@ class Sizing:
                 yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
 
 
+SHORT = Sizing(1, 16, 24, "any axis")
+
+
 def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:
     size = evaluate_dim(dim.name, named) if isinstance(dim, SymbolicDim) and dim.name else None
     return guess if size is None or size < 0 else size
