@@ -15,10 +15,11 @@ from padconv.schemas.graph import Array, Node, Tensor
 from padconv.verification.compare import stress_values
 from padconv.verification.compare.layerwise import Finding, LayerwiseComparison
 from padconv.verification.compare.operators import Check, Shaken, measure
-from padconv.verification.compare.stress_segments import Cutter, Excerpt, Segment, origin
+from padconv.verification.compare.stress_segments import Cutter, Excerpt, Segment
 from padconv.verification.coverage.sites import SUPPRESSIONS, Site
 from padconv.verification.coverage.tracker import Coverage, watched_by
 from padconv.verification.inputs import ranges
+from padconv.verification.inputs.operands import origin
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.links import Link
 from padconv.verification.metrics import nudged

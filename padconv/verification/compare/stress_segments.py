@@ -13,6 +13,7 @@ from padconv.runtimes.session import Values
 from padconv.runtimes.tracing import Tracer
 from padconv.schemas.graph import Graph, Node, Tensor
 from padconv.verification.compare.layerwise import LayerwiseComparison
+from padconv.verification.inputs.operands import origin
 from padconv.verification.matching.links import Link
 
 _MOST_WIDENINGS = 12
@@ -55,13 +56,6 @@ class _Twins:
                 if max(abs(other_mean - mean), abs(other_size - size)) <= _ALIKE * size:
                     return True
         return False
-
-
-def origin(tensor: Tensor) -> Tensor:
-    """The tensor whose values this one holds in another layout or type."""
-    while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
-        tensor = tensor.producer.input(0)
-    return tensor
 
 
 class Cutter:

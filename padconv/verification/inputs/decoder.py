@@ -1,4 +1,4 @@
-"""A decoder with a key-value cache runs as it does in use: a prompt, and then steps that read the cache so far."""
+"""Know a decoder with a key-value cache by its inputs, and give them the sizes and values of one step."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import numpy as np
 
 from padconv.runtimes.session import Values
 from padconv.schemas.graph import Dim, Graph, SymbolicDim, Tensor
+from padconv.verification.inputs.operands import GROUPED_ATTENTION
 from padconv.verification.inputs.sizes import Declared
 
 _PAST = re.compile(r"past(_key_values?)?")
 _PRESENT = re.compile(r"present(_key_values?)?")
-# It takes only the mask's sum, so a padded prompt needs a cache of fixed length.
-_IGNORES_PADDING = "com.microsoft.GroupQueryAttention"
 _PADDED_TOKENS = 2
 
 
@@ -27,11 +26,6 @@ class Step:
 
     def __str__(self) -> str:
         return f"{self.tokens} new after {self.past} cached tokens"
-
-
-# Several tokens after a cache show whether the causal mask is offset by it.
-FIRST_CONVERSATION = (Step(1, 7, 0), Step(1, 1, 7), Step(1, 3, 8))
-PADDED_CONVERSATION = (Step(2, 5, 0), Step(2, 1, 5))
 
 
 @dataclass
@@ -53,7 +47,8 @@ class Decoder:
         tokens = [x for x, shape in declared.items() if re.search("input_ids|embed", x.name) and len(shape) > 1]
         if not caches or not tokens:
             return None
-        may_pad = not any(node.op == _IGNORES_PADDING for graph in graphs for node in graph.walk())
+        # That operator takes only the mask's sum, so it cannot tell where the padding is.
+        may_pad = not any(node.op == GROUPED_ATTENTION for graph in graphs for node in graph.walk())
         return cls(declared, caches, tokens[0], may_pad)
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 from padconv.runtimes.arithmetic import dequantize
 from padconv.schemas.graph import Array, DType, Tensor
 from padconv.verification.inputs import ranges, recipes
+from padconv.verification.inputs.attention import AttentionInputs
 from padconv.verification.inputs.domains import Domain, domain_of, joint_domain
 from padconv.verification.inputs.recipes import Recipe
 from padconv.verification.inputs.running import Trial
@@ -25,7 +26,7 @@ IntegerRange = tuple[int, int] | None
 INTEGER_RANGES: Sequence[IntegerRange] = (None, (0, 1), (1, 1), (0, 0))
 MOST_COMBINATIONS = 64  # of flags; beyond that they are drawn at random
 _MOST_FLAGS_IN_A_TENSOR, _MOST_CHOICES = 3, 12
-_SIZE_FACTORS = (0.5, 1.0)  # for a few floats that decide a size, such as a voice's speed
+_SIZE_FACTORS = (0.7, 1.2)  # for a few floats that decide a size, such as a voice's speed
 _FEW = 8
 _MOST_CHANNELS = 4
 _LARGEST_COUNT = 300  # that is tried for a size, where the model compares it with that
@@ -82,6 +83,8 @@ class Generator:
         self.inputs = _read_inputs(pair, links, wide)
         self.choices = {each.link.a: choices for each in self.inputs if (choices := each.choices())}
         self.combinations = math.prod(map(len, self.choices.values()))
+        self.attention = AttentionInputs((pair.a.graph, pair.b.graph), links)
+        self.predicts_sizes = any(each.decides_sizes and each.dtype.kind == "f" for each in self.inputs)
         self.has_integers = any(each.domain for each in self.inputs)
 
     def recipes(self) -> list[Recipe]:
@@ -124,7 +127,8 @@ class Generator:
                 extreme |= unexpected
                 labels[f"values from {low:.4g} to {high:.4g}"] = None
             values[tensor] = np.asarray(value).astype(each.dtype, order="C")
-        return Trial(values, label=", ".join(itertools.islice(labels, 3)) or "generated values", extreme=extreme)
+        label = ", ".join(itertools.islice(labels, 3)) or "generated values"
+        return Trial(self.attention.counted(values), label=label, extreme=extreme)
 
     def _flags(self, number: int, rng: np.random.Generator) -> dict[Tensor, Array | None]:
         """Consecutive numbers run through every combination."""

@@ -18,7 +18,7 @@ _SAME_SHAPE = (
 )
 _RECURRENT = name_set("LSTM GRU RNN")
 # The positions of the cached keys and values, each of the shape [batch, heads, length, head size].
-_CACHES = {"com.microsoft.GroupQueryAttention": (3, 4), "com.microsoft.MultiHeadAttention": (6, 7), "Attention": (4, 5)}
+_CACHES = {operands.GROUPED_ATTENTION: (3, 4), "com.microsoft.MultiHeadAttention": (6, 7), "Attention": (4, 5)}
 _FARTHEST = 16  # tensors that an axis is followed through
 
 

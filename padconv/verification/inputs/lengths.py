@@ -14,16 +14,27 @@ _SLICES = name_set("Slice SLICE STRIDED_SLICE")
 _CLAMPS = operands.MINIMA | operands.REMAINDERS | operands.ORDERINGS | {"Clip"}
 _WRAPS_AT = {"int8": 2**7, "uint8": 2**8}
 _PAST_A_CLAMP = 3
+_MOST_LENGTHS = 4
+LONGEST = 2**16
 
 
 @dataclass
-class Lengths:
+class _Lengths:
     tables: set[int]  # the rows of each table in which positions are looked up
     clamps: set[int]  # lengths just past each constant that positions are compared with
 
 
-def telling_lengths(graph: Graph) -> Lengths:
-    found = Lengths(set(), set())
+def long_lengths(a: Graph, b: Graph, tried: int, most: int) -> tuple[list[int], set[int]]:
+    """The lengths at which either model changes its behaviour, the longest first, and the rows of B's tables."""
+    of_a, of_b = _telling_lengths(a), _telling_lengths(b)
+    # Some models count their positions from 2, after those of padding.
+    tables = {min(rows - skipped, most) for rows in of_a.tables | of_b.tables for skipped in (0, 2)}
+    lengths = [length for length in tables | of_a.clamps | of_b.clamps if tried < length <= most]
+    return sorted(lengths, reverse=True)[:_MOST_LENGTHS], of_b.tables
+
+
+def _telling_lengths(graph: Graph) -> _Lengths:
+    found = _Lengths(set(), set())
     counted = {tensor for tensor in graph.inputs if "position" in tensor.name}  # positions and sizes
     for node in graph.nodes:
         places = [place for place, tensor in enumerate(node.inputs) if tensor in counted]

@@ -7,18 +7,19 @@ from collections.abc import Collection
 from padconv.formats import op_roles
 from padconv.schemas.graph import ABSENT, Array, Node, Tensor, name_set
 
+GROUPED_ATTENTION = "com.microsoft.GroupQueryAttention"
 _EMBED_AND_NORMALISE = "com.microsoft.EmbedLayerNormalization"
 # For each operator, the position of an index and that of the table which it reads or writes.
 _TABLE_OF_INDEX = {op: {position: op_roles.DATA_AT.get(op, 0)} for op, position in op_roles.INDICES_AT.items()}
 _TABLE_OF_INDEX |= {
     "RotaryEmbedding": {3: 1},
     "com.microsoft.RotaryEmbedding": {1: 2},
-    "com.microsoft.GroupQueryAttention": {9: 7},
+    GROUPED_ATTENTION: {9: 7},
     _EMBED_AND_NORMALISE: {0: 2, 1: 4, 8: 3},
     "com.microsoft.QEmbedLayerNormalization": {0: 2, 1: 4},
 }
 # Operators that count positions by themselves, and the position of the table in which they look them up.
-POSITION_TABLES = {_EMBED_AND_NORMALISE: 3, "com.microsoft.GroupQueryAttention": 7}
+POSITION_TABLES = {_EMBED_AND_NORMALISE: 3, GROUPED_ATTENTION: 7}
 EQUALITIES = name_set("Equal EQUAL NOT_EQUAL")
 ORDERINGS = name_set("Greater GreaterOrEqual Less LessOrEqual GREATER GREATER_EQUAL LESS LESS_EQUAL")
 MINIMA, MAXIMA = name_set("Min MINIMUM"), name_set("Max MAXIMUM")
@@ -44,6 +45,13 @@ def is_size(node: Node, position: int) -> bool:
 
 def is_axis(node: Node, position: int) -> bool:
     return position == op_roles.AXES_AT.get(node.op, 1 if node.op.startswith(("Reduce", "REDUCE")) else None)
+
+
+def origin(tensor: Tensor) -> Tensor:
+    """The tensor whose values this one holds in another layout or type."""
+    while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
+        tensor = tensor.producer.input(0)
+    return tensor
 
 
 def stored_table(tensor: Tensor) -> Tensor:

@@ -12,21 +12,21 @@ import numpy as np
 from padconv.reports.text import counted
 from padconv.runtimes.session import LoadError
 from padconv.schemas.graph import Tensor
-from padconv.verification.inputs import decoder, generated, recipes, sizes
+from padconv.verification.inputs import generated, recipes, sizes
+from padconv.verification.inputs.decoder import Decoder
+from padconv.verification.inputs.decoding import Decoding
 from padconv.verification.inputs.generated import Generator, IntegerRange
 from padconv.verification.inputs.implied import implied_sizes
-from padconv.verification.inputs.lengths import telling_lengths
+from padconv.verification.inputs.lengths import LONGEST, long_lengths
 from padconv.verification.inputs.recipes import Recipe
 from padconv.verification.inputs.running import Refusal, Trial, run_both, runs_on_b
 from padconv.verification.inputs.sizes import Declared, Shapes, Sizing
 from padconv.verification.matching.links import Link, Pair
 
 STEPS_WITH_STATE = 24
-_LONGEST = 2**16
 # Attention takes time and memory with the square of the length, so a large model gets a shorter one.
 _LONGEST_WITH_ATTENTION, _LONGEST_WITH_MUCH_ATTENTION = 4096, 1024
 _MUCH_ATTENTION = 3  # layers
-_MOST_LONG_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Search:
     def run(self) -> list[Trial]:
         self.notes, self.warnings = [], []
         if trials := self._decoded():
+            self.notes.append(f"the key-value cache was carried over {counted(len(trials), 'step')}")
             return trials
         plan = self._plan()
         dynamic = sizes.is_dynamic(self.declared) and not self.pair.stateful
@@ -65,6 +66,14 @@ class Search:
         if dynamic and sizes.is_dynamic(self.declared):
             trials += self._second_size(attempt) + self._longest(attempt)
         return trials
+
+    def _decoded(self) -> list[Trial]:
+        """The steps of a decoder; or none, if the model is no decoder or does not run as one."""
+        graphs = self.pair.a.graph, self.pair.b.graph
+        decoder = None if self.pair.stateful else Decoder.of(graphs, self.declared)
+        if decoder and not decoder.knows_head_size:
+            decoder = Decoder.of(graphs, self._declared(infer=True))
+        return Decoding(self.pair, self.links, self.generator, decoder).run() if decoder else []
 
     def _plan(self) -> list[Recipe]:
         """A state keeps whatever a wide sample does to it, so those come last."""
@@ -97,8 +106,8 @@ class Search:
 
     def _first_attempts(self) -> Iterator[_Attempt]:
         """A model that predicts its output's length, as a voice does, makes seconds of sound from a short input."""
-        predicts_sizes = any(each.decides_sizes and each.dtype.kind == "f" for each in self.generator.inputs)
-        yield from self._attempts(iter([sizes.SHORT if predicts_sizes else next(sizes.sizings())]))
+        first = sizes.SHORT if self.generator.predicts_sizes else next(sizes.sizings())
+        yield from self._attempts(iter([first]))
         if sizes.is_dynamic(self.declared):
             self.declared = self._declared(infer=True)
         for integers in generated.INTEGER_RANGES if self.generator.has_integers else [None]:
@@ -108,7 +117,7 @@ class Search:
         self, sizings: Iterator[Sizing], integers: IntegerRange = None, seen: Sequence[Shapes] = ()
     ) -> Iterator[_Attempt]:
         for sizing in sizings:
-            shapes = sizing.shapes(self.declared)
+            shapes = self.generator.attention.fitted(sizing.shapes(self.declared), self.declared)
             if shapes not in seen and not sizes.too_large(shapes, self.declared):
                 seen = [*seen, shapes]
                 yield _Attempt(sizing, shapes, integers)
@@ -179,23 +188,18 @@ class Search:
         trial = self.generator.trial(attempt.shapes, 0, recipes.SIGNED, attempt.integers)
         return self.pair.origin is None and runs_on_b(self.pair, self.links, trial)
 
-    def _long_lengths(self, tried: int, most: int) -> tuple[list[int], set[int]]:
-        """The lengths at which either model changes its behaviour, the longest first, and the rows of B's tables."""
-        a, b = (telling_lengths(model.graph) for model in (self.pair.a, self.pair.b))
-        # Some models count their positions from 2, after those of padding.
-        tables = {rows - skipped for rows in a.tables | b.tables for skipped in (0, 2)}
-        lengths = {min(length, most) for length in tables | {length for length in a.clamps | b.clamps if length < most}}
-        return sorted((length for length in lengths if length > tried), reverse=True)[:_MOST_LONG_ATTEMPTS], b.tables
-
     def _longest(self, first: _Attempt) -> list[Trial]:
         """Only sequences: the sides of an image are not looked up in tables."""
         if any(len(shape) > 3 for shape in first.shapes.values()):
             return []
         layers = sum("SOFTMAX" in node.op.upper() or "Attention" in node.op for node in self.pair.a.graph.walk())
-        most = _LONGEST_WITH_ATTENTION if layers else _LONGEST
+        most = _LONGEST_WITH_ATTENTION if layers else LONGEST
         if layers >= _MUCH_ATTENTION:
             most = _LONGEST_WITH_MUCH_ATTENTION
-        lengths, b_tables = self._long_lengths(first.sizing.length, most)
+        lengths, b_tables = long_lengths(self.pair.a.graph, self.pair.b.graph, first.sizing.length, most)
+        if lengths and self.generator.predicts_sizes:
+            self.notes.append("no long sequence was tried, since the model's output would be far longer still")
+            return []
         sizings = (replace(first.sizing, length=length) for length in lengths)
         for attempt in self._attempts(sizings, first.integers, [first.shapes]):
             trial = self.generator.trial(attempt.shapes, next(self.numbers), recipes.UNIT, first.integers)
@@ -205,47 +209,4 @@ class Search:
                 fits_b = bool(b_tables) and attempt.sizing.length <= min(b_tables)
                 if refusal.model is self.pair.b or (fits_b and self._b_runs_alone(attempt)):
                     raise refusal.alone() from None
-        return []
-
-    def _decoded(self) -> list[Trial]:
-        """The steps of a decoder; or none, if the model is no decoder or does not run as one."""
-        graphs = self.pair.a.graph, self.pair.b.graph
-        found = None if self.pair.stateful else decoder.Decoder.of(graphs, self.declared)
-        if found and not found.knows_head_size:
-            found = decoder.Decoder.of(graphs, self._declared(infer=True))
-        if not found or not (trials := self._conversation(found, decoder.FIRST_CONVERSATION)):
-            return []
-        trials += self._conversation(found, decoder.PADDED_CONVERSATION) + self._long_cache(found)
-        self.notes.append(f"the key-value cache was carried over {counted(len(trials), 'step')}")
-        return trials
-
-    def _conversation(self, found: decoder.Decoder, steps: Sequence[decoder.Step]) -> list[Trial]:
-        """The steps that A runs. Both models read A's cache, so that no error travels from step to step."""
-        trials: list[Trial] = []
-        past = steps[0].past
-        for planned in steps:
-            step = found.fitted(planned, past)
-            shapes = next(sizes.sizings()).shapes(found.sized(step))
-            trial = self.generator.trial(shapes, next(self.numbers), recipes.SIGNED)
-            trial.sample = found.continued(trial.sample, step, trials[-1].a if trials else None)
-            trial.label = str(step)
-            try:
-                trials += run_both(self.pair, self.links, [trial])
-            except Refusal as refusal:
-                if refusal.is_final:
-                    raise
-                if refusal.model is self.pair.b:
-                    raise refusal.alone() from None
-                break
-            past += step.tokens
-        return trials
-
-    def _long_cache(self, found: decoder.Decoder) -> list[Trial]:
-        """One token at the last position of the tables, or at the last for which the cache is not too large."""
-        for length in self._long_lengths(decoder.FIRST_CONVERSATION[-1].past, _LONGEST)[0]:
-            step = found.fitted(decoder.Step(1, 1, 0), length - 1)
-            while step.past and sizes.too_large(next(sizes.sizings()).shapes(found.sized(step)), self.declared):
-                step = replace(step, past=step.past // 2)
-            if trials := self._conversation(found, [step]):
-                return trials
         return []

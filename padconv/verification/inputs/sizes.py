@@ -70,7 +70,7 @@ class Sizing:
                 yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
 
 
-SHORT = Sizing(1, 16, 24, "any axis")
+SHORT = Sizing(1, 8, 12, "any axis")
 
 
 def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:

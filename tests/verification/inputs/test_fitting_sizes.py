@@ -1,6 +1,7 @@
 """Sizes for dynamic dimensions that only fit each other in one way, and the steps of a decoder."""
 
 import numpy as np
+import onnx
 import pytest
 from support.making import onnx_file
 from support.nets import verdict
@@ -61,3 +62,16 @@ def test_a_decoder_runs_over_several_steps(tmp_path):
         assert caches[:, 2].tolist() == [0, 7, 8, 0, 5, 39] and (caches[:, 3] == 5).all()
     backwards = onnx_file(tmp_path / "b.onnx", DECODER.replace("@", 'k, "past_key_values.0.key"'), **PARTS)
     assert verdict(source, convert(backwards)).verdict == "mismatch"
+
+
+def test_lengths_that_an_attention_takes_fit_its_cache(tmp_path):
+    text = """(float[B,S,64] q, float[B,1,P,D] keys, float[B,1,P,D] values, int32[?] last, int32 total,
+        float[?,?,?,?] bias) => (float[B,S,32] y, float[B,1,?,16] k, float[B,1,?,16] v) { y, k, v =
+        com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(q, "", "", keys, values, last, total, , , , bias)
+        }"""
+    model = onnx.load(source := onnx_file(tmp_path / "a.onnx", text))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, source)
+    report = verdict(source, convert(source))
+    assert report.ok and len(report.shapes) == 2 and not report.warnings
+    assert all(sizes["bias"] == [1, 2, sizes["q"][1], sizes["q"][1] + sizes["keys"][2]] for sizes in report.shapes)
