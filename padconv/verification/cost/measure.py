@@ -36,7 +36,7 @@ def measure(job: CostJob, scratch: Path, send: Callable[[Stage], None]) -> Repor
 
     try:
         pair = open_pair(job, scratch, announce)
-        if job.origin is None and _quantized_size(pair.a) > _quantized_size(pair.b):
+        if job.origin is None and _coarseness(pair.a) > _coarseness(pair.b):
             pair = open_pair(_swapped(job), scratch, announce)
             report.a, report.b = report.b, report.a
         pair.b.runner.as_it_is()  # rounding at run time is part of the cost
@@ -50,10 +50,9 @@ def measure(job: CostJob, scratch: Path, send: Callable[[Stage], None]) -> Repor
     return report
 
 
-def _quantized_size(model: ComparedModel) -> int:
-    """How many of a model's tensors have less precision than float32."""
-    narrow = (t for graph in model.graph.graphs() for t in graph.tensors() if t.stored.itemsize < 4)
-    return len({*narrow, *model.quants, *model.half_tensors}) + len(model.rewrites)
+def _coarseness(model: ComparedModel) -> tuple[int, bool, bool]:
+    """Of two models, the one with less is the reference."""
+    return len(model.quants), model.is_quantized, bool(model.half_tensors)
 
 
 def _swapped(job: CostJob) -> CostJob:
