@@ -287,3 +287,13 @@ def test_a_gap_like_the_sources_own_is_unverified_if_nothing_inside_can_be_read(
         for n, factor in enumerate((1, 1 + 2**-22, 1.1))
     )
     assert (verdict(a, b).verdict, verdict(a, c).verdict) == ("unverified", "mismatch")
+
+
+def test_the_maximum_of_an_empty_input_is_a_result(tmp_path):
+    source = unary(tmp_path / "a.onnx", "y = ReduceMax(x, axes)", "2,0", axes=np.array([1]))
+    assert verdict(source, convert(source)).ok
+
+
+def test_a_result_whose_size_moves_with_the_inputs_is_not_constant(tmp_path):
+    source = unary(tmp_path / "a.onnx", "c = Greater(x, zero) y = NonZero(c)", result="int64", zero=np.float32(0))
+    assert verdict(source, source).warnings == []

@@ -212,7 +212,9 @@ class OutputComparison:
         return Tolerance(0, step / 2 if step else self.tolerances[link].atol * self.pair.policy.constant_band)
 
     def without_numbers(self) -> list[Link]:
-        """Outputs that were NaN or infinite throughout."""
+        """Outputs that were NaN or infinite throughout, unless an input is empty: the maximum of nothing is -inf."""
+        if all(any(not x.size for x in trial.sample.values()) for trial in self.trials):
+            return []
         found = []
         for link in self.links:
             values = [trial.a[link.a] for trial in self.trials if trial.a[link.a].size]
