@@ -66,7 +66,8 @@ class Policy:
     half_offset: float = 1.5e-3
     # Either counts only if it is this many times the rest of the error,
     dominance: float = 2
-    # and only over this many channels, since the rounded weights of a single one do scale it.
+    # and only if this many channels carry the signal, since the rounded weights of a single one do scale it. Few may
+    # agree by chance, so this many need three times that dominance.
     least_channels: int = 4
     # From end to end, an output may be off by this many times what random errors at the same operators do to it.
     noise_factor: float = 3

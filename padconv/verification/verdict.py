@@ -87,7 +87,7 @@ def one_way_error(operator: OperatorGap, policy: Policy) -> str | None:
 def _scaled_or_shifted(bias: Bias, most_gain: float, most_offset: float, policy: Policy) -> str | None:
     if bias.channels < policy.least_channels:
         return None
-    noise = policy.dominance * bias.scatter
+    noise = policy.dominance * bias.scatter * (1 + 2 * policy.least_channels / bias.channels)
     if abs(bias.gain) > max(most_gain, noise):
         return f"its results are {1 + bias.gain:.6g} times what they should be, where 1 ± {most_gain:.2g} is allowed"
     if abs(bias.offset) > max(most_offset, noise):

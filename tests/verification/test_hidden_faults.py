@@ -146,3 +146,13 @@ def test_a_partial_sum_that_resembles_the_whole_is_no_fault(tmp_path):
     forms = "whole = Mul(s, x)", "h = Mul(x, half) p = Mul(s, h) q = Mul(h, s) whole = Add(p, q)"
     a, b = (onnx_file(tmp_path / f"{n}.onnx", text.format(form), half=np.float32(0.5)) for n, form in enumerate(forms))
     assert verdict(a, b).ok and verdict(a, b, detail=True).ok
+
+
+def test_the_rounded_weights_of_the_one_live_channel_are_no_gain(tmp_path):
+    """As in a squeeze-and-excitation block. Its terms cancel to a quarter, which enlarges their rounding."""
+    text = "(float[5,1] z) => (float[5,8] y) { x = Tanh(z) t = Expand(x, wide) m = MatMul(t, w) y = Abs(m) }"
+    weights = np.zeros((2, 8), np.float32)
+    weights[:, 3] = 1.00045, -0.75
+    source = onnx_file(tmp_path / "a.onnx", text, w=weights, wide=np.array([5, 2]))
+    report = verdict(source, convert(source, fp16=True))
+    assert report.ok and report.outputs[0].error > 1.5e-3 * report.outputs[0].largest

@@ -173,7 +173,7 @@ def a_kernel_that_rounds_at_run_time(bench, gain):
 
 
 def operator_is_accepted(step, weighted=False, **figures):
-    bias = Bias(**{"offset": 0, "gain": 0, "scatter": 0, "count": MANY, "channels": 8, **figures})
+    bias = Bias(**{"offset": 0, "gain": 0, "scatter": 0, "count": MANY, "channels": MANY, **figures})
     within = Gap(1, 0.9, 1.02, 100)
     operators = [OperatorGap("Conv", within, step, weighted=weighted, bias=bias)]
     evidence = Evidence(low_precision=True, outputs=[OutputGap("y", within)], operators=operators)
@@ -189,6 +189,7 @@ def operator_is_accepted(step, weighted=False, **figures):
 @threshold("half_gain", 5.5e-4, 6.5e-4, figure="gain", step=None)
 @threshold("half_offset", 1.4e-3, 1.6e-3, figure="offset", step=None)
 @threshold("dominance", 1.9e-3, 2.1e-3, figure="gain", step=None, scatter=1e-3)
+@threshold("dominance", 5.8e-3, 6.2e-3, figure="gain", step=None, scatter=1e-3, channels=4)
 @threshold("least_channels", 3, 4, figure="channels", step=None, gain=3e-3)
 def errors_that_point_one_way(bench, value, figure, **others):
     return operator_is_accepted(**{figure: value}, **others)

@@ -93,7 +93,9 @@ def _of_levels(want: Array, error: Array) -> Bias | None:
 
 def _of_floats(want: Array, error: Array) -> Bias | None:
     """As shares of the values' root mean square. The scatter is what remains of the error beside offset and gain."""
-    channels, telling = want.shape[1], (want != 0) | (error != 0)
+    power = np.square(want).sum(axis=0)
+    channels = round(float(power.sum() ** 2 / (power @ power))) if power.any() else 0  # that carry the signal
+    telling = (want != 0) | (error != 0)
     want, error = want[telling], error[telling]
     if want.size < 2 or not (size := math.sqrt(float(want @ want) / want.size)):
         return None

@@ -77,7 +77,7 @@ def is_uninformative(pair: Pair, link: Link, value: object) -> bool:
     low, high, band = real.min(), real.max(), pair.policy.constant_band * pair.policy.atol
     if max(-low, high) < pair.policy.faint:
         return True
-    if real.size <= 2:  # any two values are two levels
+    if real.size <= 2 and np.isfinite(real).all():  # any two values are two levels
         return bool((np.abs(real - np.rint(real)) <= band).all())
     return bool(((real <= low + band) | (real >= high - band)).all())
 
