@@ -79,13 +79,13 @@ def test_a_conversion_that_is_renamed_or_does_not_run_is_wrong(model, faulty, sp
 
 
 def test_what_cannot_be_verified_is_written_and_said_to_be(tmp_path):
-    text = "(float[3,5] x) => (float[3,5] y) { t = Sub(x, far) y = Sqrt(t) }"
-    source = onnx_file(tmp_path / "a.onnx", text, far=np.float32(100))
+    text = "(float[3,5] x) => (float[3,5] y) { s = Mul(x, x) t = Sub(s, far) y = Sqrt(t) }"
+    source = onnx_file(tmp_path / "a.onnx", text, far=np.float32(1e14))
     result = padconv_command("onnx2tflite", source)
     assert (result.code, "UNVERIFIED" in result.out, (tmp_path / "a.tflite").exists()) == (4, True, True)
     with pytest.warns(UserWarning, match="is unverified"):
         assert not padconv.onnx_to_tflite(source, force=True).verified
-    np.save(tmp_path / "real.npy", 200 + data(3, 5))
+    np.save(tmp_path / "real.npy", 2e7 + 1e6 * data(3, 5))
     assert padconv.onnx_to_tflite(source, force=True, inputs=tmp_path / "real.npy").verified
 
 

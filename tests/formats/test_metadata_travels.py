@@ -53,7 +53,11 @@ def described(tmp_path, request):
 def test_tflite_metadata_goes_into_onnx_properties(described):
     stored = properties(converted := convert(described))
     signature = {"key": "classify", "inputs": {"image": "x"}, "outputs": {"scores": "y"}}
-    assert json.loads(stored.pop("padconv")) == {"format_version": 1, "signature": signature}
+    assert json.loads(stored.pop("padconv")) == {
+        "format_version": 1,
+        "signature": signature,
+        "operators": ["FULLY_CONNECTED"],
+    }
     assert stored == {
         "tflite.metadata.TFLITE_METADATA": "AAFNMDAx",
         "tflite.metadata.OfflineMemoryAllocation": "AQ==",

@@ -99,8 +99,8 @@ def test_bytes_convert_both_ways_and_leave_nothing(tmp_path, monkeypatch):
 def test_bytes_that_cannot_be_converted_or_verified(tmp_path):
     with pytest.raises(padconv.InvalidInputError, match=r"^<bytes>: this is neither"):
         padconv.convert_bytes(b"hello")
-    text = "(float[3,5] x) => (float[3,5] y) { t = Sub(x, far) y = Sqrt(t) }"
-    never_a_number = onnx_file(tmp_path / "a.onnx", text, far=np.float32(1e30)).read_bytes()
+    text = "(float[3,5] x) => (float[3,5] y) { s = Abs(x) t = Sub(low, s) y = Sqrt(t) }"
+    never_a_number = onnx_file(tmp_path / "a.onnx", text, low=np.float32(-1)).read_bytes()
     with pytest.raises(padconv.InvalidInputError, match="no keyword 'opset'"):
         padconv.convert_bytes(never_a_number, opset=18)
     with pytest.warns(UserWarning, match="is unverified"):

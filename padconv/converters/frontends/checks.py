@@ -31,7 +31,9 @@ def check_tflite_node(node: Node, inputs: Sequence[Tensor]) -> None:
 def check_onnx_node(node: Node, inputs: Sequence[Tensor], opset: int) -> None:
     handler, standard = registry.from_onnx.get(node.op), _standard(node.op, opset)
     if standard is not None:
-        signature, families = standard
+        signature, families, most_outputs = standard
+        if len(node.outputs) > most_outputs:
+            raise InvalidInputError(f"it has {len(node.outputs)} outputs, but the standard gives it {most_outputs}")
         signature.check(inputs, node.attrs)
         _check_families(families, inputs)
     if handler is not None:
@@ -47,8 +49,8 @@ def _check_families(families: Sequence[set[str]], inputs: Sequence[Tensor]) -> N
 
 
 @cache
-def _standard(op: str, opset: int) -> tuple[Signature, list[set[str]]] | None:
-    """The standard's signature at this opset, and the families of types that any opset allows for each input."""
+def _standard(op: str, opset: int) -> tuple[Signature, list[set[str]], int] | None:
+    """The standard's signature at this opset, the families of types that each input may ever have, and most outputs."""
     from padconv.formats.onnx.standard import versions_of
 
     versions: list[Any] = versions_of(op)  # the stubs of its enumerations lack `name`
@@ -71,7 +73,7 @@ def _standard(op: str, opset: int) -> tuple[Signature, list[set[str]]] | None:
     for each in versions:
         for allowed, formal in zip(families, each.inputs):
             allowed.update(map(_family, formal.types))
-    return signature, families
+    return signature, families, schema.max_output
 
 
 def _family(type_name: str) -> str:

@@ -1,6 +1,6 @@
 """Clip the input of a sigmoid where it may be huge.
 
-On processors with AVX-512, XNNPACK's sigmoid gives NaN for an infinity or a mask such as -1e30. Its tanh, exp, ELU
+On some processors, XNNPACK's sigmoid gives NaN for an infinity or a mask such as -1e30. Its tanh, exp, ELU
 and softmax bound their own arguments. A sigmoid after an ordinary layer is left as it is, and costs nothing more.
 """
 
