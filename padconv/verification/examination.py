@@ -15,6 +15,7 @@ from padconv.verification.compare.bias import BiasMeter
 from padconv.verification.compare.layerwise import Finding, LayerwiseComparison
 from padconv.verification.compare.noise import noisy_runs
 from padconv.verification.compare.outputs import OutputComparison, largest_change
+from padconv.verification.compare.scales import ScaleCheck
 from padconv.verification.compare.stress import exercise
 from padconv.verification.coverage.tracker import Coverage
 from padconv.verification.diagnosis.fault import operator_gap
@@ -40,13 +41,13 @@ class Examination:
         self.pair, self.inputs, self.links, self.evidence, self.advance = pair, inputs, outputs, evidence, advance
         self.layerwise = LayerwiseComparison(pair, inputs, outputs)
         self.biases = BiasMeter(pair)
+        self.scales = ScaleCheck(pair)
         self.coverage = Coverage(pair)
         self.first: OutputComparison  # the first batch's ordinary samples
         self.worst: OutputComparison  # those of the batch whose outputs are furthest apart
         self.results: dict[Link, Output] = {}  # each output on its worst sample
         self.constant: list[Link] = []
         self.without_numbers: list[Link] = []
-        self.too_coarse: dict[Link, str] = {}
         self.finding: Finding | None = None
         self.unreadable = False  # inner tensors could not be compared
         self.notes: list[str] = []
@@ -59,12 +60,12 @@ class Examination:
         if not self.results:
             self.first = self.worst = outputs
             self.constant, self.without_numbers = everything.constant(), everything.without_numbers()
-            self.too_coarse = outputs.too_coarse()
         else:
             self.worst = max(self.worst, outputs, key=OutputComparison.largest_excess)
             self.constant = [link for link in self.constant if not outputs.moves(link, self.first.trials[0])]
             self.without_numbers = [link for link in outputs.without_numbers() if link in self.without_numbers]
-            self.too_coarse = {link: why for link, why in outputs.too_coarse().items() if link in self.too_coarse}
+        for trial in ordinary:
+            self.scales.add(self.links, trial.a, trial.b)
         for link, result in zip(self.links, outputs.results()):
             self.results[link] = max(self.results.get(link, result), result, key=_share_of_limit)
         self.evidence.without_numbers = [link.a.name for link in self.without_numbers]
@@ -115,7 +116,7 @@ class Examination:
                 if self.finding:
                     break
                 if isolate and not extreme:
-                    self._note_biases()
+                    self._note_rounding()
         except (RunError, UnsupportedError) as error:
             self.evidence.warnings.append(f"inner tensors could not be compared: {error}")
             self.evidence.operators, self.layerwise.checks, self.unreadable = [], {}, True
@@ -128,10 +129,11 @@ class Examination:
                 steps = runs[0][0]  # an ordinary sample shows it
                 self.finding = self.layerwise.compare(steps) or self.layerwise.finding(check, steps)
 
-    def _note_biases(self) -> None:
+    def _note_rounding(self) -> None:
         layerwise = self.layerwise
         for reference, candidate in zip(layerwise.reference, layerwise.candidate):
             self.biases.add(layerwise.checks.values(), reference, candidate)
+            self.scales.add(layerwise.links.values(), reference, candidate)
 
     def _with_noise(self, outputs: OutputComparison, link: Link, found: OutputGap) -> OutputGap:
         """With how far unbiased rounding moves this output, measured until that explains its gap."""
@@ -167,8 +169,9 @@ class Examination:
 
     def conclude(self) -> None:
         """What holds only if it held for every batch."""
-        if not self.pair.explicit:
-            self.evidence.differences += self.too_coarse.values()
+        if not self.pair.explicit and self.pair.origin is None:  # a conversion keeps its source's scales
+            inner = self.layerwise.links.values() if self.evidence.failing() else ()
+            self.evidence.differences += self.scales.too_coarse([*inner, *self.links])
         self.evidence.warnings += [
             f"the inputs drove output '{link.a.name}' to a constant; pass real ones with --inputs"
             for link in self.constant

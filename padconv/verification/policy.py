@@ -71,7 +71,7 @@ class Policy:
     least_channels: int = 4
     # From end to end, an output may be off by this many times what random errors at the same operators do to it.
     noise_factor: float = 3
-    # Beside a float model, a quantised output has to resolve that model's values into at least this many steps.
+    # Beside a float model, a quantised tensor has to resolve that model's values into at least this many steps.
     least_span: float = 2
 
     # Models that amplify rounding.

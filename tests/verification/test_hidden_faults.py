@@ -156,3 +156,9 @@ def test_the_rounded_weights_of_the_one_live_channel_are_no_gain(tmp_path):
     source = onnx_file(tmp_path / "a.onnx", text, w=weights, wide=np.array([5, 2]))
     report = verdict(source, convert(source, fp16=True))
     assert report.ok and report.outputs[0].error > 1.5e-3 * report.outputs[0].largest
+
+
+def test_a_ruinous_scale_inside_a_float_model_fails(tmp_path):
+    text = "(float[4,9] x) => (float[4,9] y) { s = Sin(x) @ y = Add(t, x) }"
+    rounded = "q = QuantizeLinear(s, coarse, zero) t = DequantizeLinear(q, coarse, zero)"
+    judged(tmp_path, text, "t = Identity(s)", rounded, coarse=np.float32(1.5), zero=np.int8(0))

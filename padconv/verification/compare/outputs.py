@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from padconv.formats import op_roles
 from padconv.runtimes.session import RunError, Values
 from padconv.schemas.graph import Array, Tensor
 from padconv.schemas.report import Output
@@ -19,24 +18,16 @@ from padconv.verification.evidence import OutputGap
 from padconv.verification.inputs.trials import Trial
 from padconv.verification.matching.hidden import is_uninformative
 from padconv.verification.matching.links import Link, Pair
-from padconv.verification.metrics import Difference, Gap, Tolerance, gap, magnitudes, nudged
+from padconv.verification.metrics import Difference, Gap, Tolerance, gap, nudged
 from padconv.verification.models import ComparedModel
 
 _LARGE_SAMPLE = 4  # times the usual size; a sample so large is traced only if it is that much further off
 _MANY_WEIGHTS = 2**25  # with so many, each traced sample takes seconds
-_PROBABILITY_STEP = 1 / 127  # the coarsest that -1 to 1 takes in eight bits
 
 
 def largest_change(model: ComparedModel, tensor: Tensor, before: Sequence[Values], after: Sequence[Values]) -> float:
     values = ((model.real(tensor, x[tensor]), model.real(tensor, y[tensor])) for x, y in zip(before, after))
     return max(gap(x, y, Tolerance()).error for x, y in values)
-
-
-def _is_probability(tensor: Tensor, step: float) -> bool:
-    """Such a result has its scale by definition, however small the samples leave it."""
-    while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
-        tensor = tensor.producer.inputs[0]
-    return tensor.op in op_roles.SQUASHERS and step <= _PROBABILITY_STEP
 
 
 class OutputComparison:
@@ -173,22 +164,6 @@ class OutputComparison:
         return all(
             found.error <= factor * largest_change(self.pair.a, link.a, before, after) for link, found in gaps.items()
         )
-
-    def too_coarse(self) -> dict[Link, str]:
-        """Outputs that only one model quantises, and with a scale so large that any small value would pass."""
-        found, a, b = {}, self.pair.a, self.pair.b
-        for link in self.links:
-            if bool(a.step(link.a)) == bool(b.step(link.b)) or link.a not in a.varying:
-                continue
-            wants, gots = zip(*(self.arrays(link, trial) for trial in self.trials))
-            model, tensor, exact = (a, link.a, gots) if a.step(link.a) else (b, link.b, wants)
-            span, step = max(float(magnitudes(x).max(initial=0)) for x in exact), self.pair.step(link) or 0
-            if 0 < span < self.pair.policy.least_span * step and not _is_probability(tensor, step):
-                found[link] = (
-                    f"output '{link.a.name}' has the scale {step:.3g} in {model}, too coarse for values that reach "
-                    f"only {span:.3g}; if real inputs give larger ones, pass --inputs"
-                )
-        return found
 
     def constant(self) -> list[Link]:
         """Outputs that depend on the inputs, yet that the samples moved by no more than the tolerance."""
