@@ -94,11 +94,20 @@ _EQUALS: dict[str, dict[str, Callable[[Node], Form]]] = {
 }
 
 
+def _skip_flattening(node: Node) -> None:
+    """A dense layer can flatten its input by itself."""
+    reshape = node.inputs[0].producer
+    if reshape is not None and reshape.op == "RESHAPE" and not node.attrs.get("keep_num_dims"):
+        node.inputs[0] = reshape.inputs[0]
+
+
 def keep_original_operators(graph: Graph, context: Context) -> None:
     original = context.original_operators
     if not original:
         return
     for node in reversed(list(graph.walk())):  # a PACK takes the reshapes before it along
+        if node.op == "FULLY_CONNECTED" and "RESHAPE" not in original:
+            _skip_flattening(node)
         if node.op in original:
             continue
         for op, form_of in _EQUALS.get(node.op, {}).items():

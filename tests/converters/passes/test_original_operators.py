@@ -38,6 +38,7 @@ MODELS = {
     "PACK": lambda m: m.add("PACK", m.input(3, 4), m.input(3, 4), shape=(3, 2, 4), values_count=2, axis=1),
     "PADV2": lambda m: m.add("PADV2", m.input(3, 4), [[1, 0], [0, 2]], np.float32(0), shape=(4, 6)),
     "SPLIT_V": split_v,
+    "FULLY_CONNECTED": lambda m: m.add("FULLY_CONNECTED", m.input(1, 2, 3, 4), data(5, 24), data(5), shape=(1, 5)),
 }
 
 
