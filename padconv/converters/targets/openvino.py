@@ -12,7 +12,7 @@ from padconv.converters.passes.manager import Pass, rule_pass
 from padconv.converters.passes.rewriter import Rewriter
 from padconv.converters.targets import onnx_runtime
 from padconv.schemas.errors import Refusals, UnsupportedError
-from padconv.schemas.graph import ABSENT, BOOL, FLOAT, INT64, Graph, Node, Tensor, name_set
+from padconv.schemas.graph import ABSENT, INT64, Graph, Node, Tensor, name_set
 from padconv.schemas.pad import padded_axes
 
 _RECURRENT = name_set("LSTM GRU RNN")
@@ -20,17 +20,25 @@ _INT32 = np.iinfo(np.int32)
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def _select_the_fill(b: Rewriter, node: Node) -> Tensor | None:
+def _concatenate_the_fill(b: Rewriter, node: Node) -> Tensor | None:
     """Its Pad takes a fill that is computed at run time for zero, and rounds an integer one to float32."""
     x, spec, fill = node.inputs[0], node.attrs["spec"], node.input(2)
     if fill is ABSENT:
         if spec.mode != "constant" or x.dtype.kind not in "iu" or abs(spec.fill) <= _EXACT_IN_FLOAT32:
             return None
         fill = Tensor.constant(spec.fill, x.dtype)
-    zeros, padded = replace(spec, fill=0), padded_axes(spec)
-    ones = b.full([b.dim(x, axis) if axis in padded else 1 for axis in range(x.rank)], 1, FLOAT)
-    inside = b.cast(b.op("Pad", ones, node.input(1), spec=zeros), BOOL)
-    return b.where(inside, b.op("Pad", x, node.input(1), spec=zeros), fill)
+    amounts = [n for pair in spec.to_tflite() for n in pair]
+    given = b.lengths(node.inputs[1]) if None in amounts else []
+    lengths = [given[index] if n is None else n for index, n in enumerate(amounts)]
+    if any(isinstance(n, int) and n < 0 for n in lengths):
+        raise UnsupportedError(f"OpenVINO has no form of '{node.label}', which crops and has such a fill")
+    for axis in padded_axes(spec):
+        sizes = b.sizes(x)
+        before, after = (
+            b.expand(fill, b.vector([*sizes[:axis], n, *sizes[axis + 1 :]])) for n in lengths[2 * axis : 2 * axis + 2]
+        )
+        x = b.concat([before, x, after], axis)
+    return x
 
 
 def _normalize_with_unit_bias(b: Rewriter, node: Node) -> Tensor | None:
@@ -79,7 +87,9 @@ PROFILE = replace(
     onnx_runtime.PROFILE,
     engine="OpenVINO",
     legalization=(
-        rule_pass("select fills and rescale LRN", {"Pad": _select_the_fill, "LRN": _normalize_with_unit_bias}),
+        rule_pass(
+            "concatenate fills and rescale LRN", {"Pad": _concatenate_the_fill, "LRN": _normalize_with_unit_bias}
+        ),
         Pass("refuse wide integers", _refuse_wide_integers),
     ),
     workarounds=(

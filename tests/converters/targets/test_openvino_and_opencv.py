@@ -126,6 +126,17 @@ def test_what_an_engine_cannot_compute_is_refused(reason, tmp_path):
         assert_same(run_on(engine, convert(source), *feeds), run(source, *feeds))
 
 
+@pytest.mark.parametrize("amounts", [constant([[1, 0], [0, 2]], np.int32), np.array([[1, 0], [0, 2]], np.int32)])
+def test_a_run_time_fill_verifies_on_openvino(amounts, tmp_path):
+    need("openvino")
+    inputs, nodes, feeds = single("PADV2", data(2, 3), amounts, np.array(2.5, np.float32), shape=(None, None))
+    np.savez(tmp_path / "x.npz", **{port.name: feed for port, feed in zip(inputs, feeds)})
+    source = tflite_file(tmp_path / "model.tflite", inputs, nodes)
+    result = padconv.tflite_to_onnx(source, target="openvino", inputs=tmp_path / "x.npz")
+    assert result.verified
+    assert_same(run_on("openvino", result.output, *feeds), [np.pad(feeds[0], [[1, 0], [0, 2]], constant_values=2.5)])
+
+
 def test_a_slice_to_the_end_of_an_axis_needs_no_wide_integer(tmp_path):
     x, begin = data(4, 5), np.array([1, 2], np.int32)
     inputs, nodes, feeds = single("SLICE", x, begin, np.array([-1, 2], np.int32), shape=(None, None))
