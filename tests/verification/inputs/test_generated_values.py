@@ -84,7 +84,7 @@ def test_a_table_that_was_cut_short_fails_in_both_orders(tmp_path, table, length
     "text",
     [
         "(int64 n) => (int64[?] y) { m = Add(n, one) y = Range(one, m, one) }",
-        "(int64[6] x, int64[6] e) => (int64[6] y) { y = Pow(x, e) }",
+        "(int64[6] x) => (int64[6] y) { e = Add(one, one) y = Pow(x, e) }",
         "(float[6] x) => (float[6] y) { y = Tan(x) }",
         "(float[6] x) => (uint8[6] y) { a = Abs(x) y = Cast<to=2>(a) }",
     ],
