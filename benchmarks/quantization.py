@@ -31,7 +31,7 @@ _SENTENCES = (
     "she put the bread in the oven and set a clock for forty minutes",
     "interest rates rose again , and the housing market slowed",
     "a small dog ran across the field after a red ball",
-    "the update fixes a crash when the file is empty",
+    "the program stops with an error when the file is empty",
     "heavy rain is expected in the north during the night",
 )
 
@@ -126,7 +126,7 @@ def minilm() -> None:
     words = json.loads(Path(hf_hub_download(_MINILM, "tokenizer.json")).read_text("utf-8"))["model"]["vocab"]
     sentences = [[words[word] for word in f"[CLS] {sentence} [SEP]".split()] for sentence in _SENTENCES]
     encoders = {
-        "float": _Encoder(floating, "float"),
+        "float": _Encoder(floating, "float", "--no-verify"),
         "dynamic": _Encoder(floating, "dynamic", "--quantize", "dynamic"),
         "int4": _Encoder(floating, "int4", "--quantize", "int4"),
         "published int8, dynamic": _Encoder(published, "published", "--quantize", "dynamic"),

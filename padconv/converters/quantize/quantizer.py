@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from padconv.converters.ir import op_defs
 from padconv.converters.ir.builder import Context
 from padconv.converters.passes.manager import checkpoint
 from padconv.converters.pipeline import Imported, import_model
@@ -42,8 +43,7 @@ class Quantizer:
 
     def __init__(self, imported: Imported, options: ConvertOptions, context: Context) -> None:
         self.imported, self.graph, self.options, self.context = imported, imported.graph, options, context
-        if any(t.quant and t.data is None for graph in self.graph.graphs() for t in graph.tensors()):
-            raise InvalidInputError("its activations are quantised already; leave out --quantize")
+        _require_float_activations(self.graph)
         if options.quantize not in CALIBRATED_SCHEMES and options.io_type not in (None, "float32"):
             raise InvalidInputError(f"--quantize {options.quantize} keeps activations in float; leave out --io-type")
         inputs, states = {tensor.name: tensor for tensor in self.graph.inputs}, imported.source.metadata.states
@@ -112,6 +112,18 @@ class Quantizer:
             if tensor.quant is not None:
                 tensor.quant = replace(tensor.quant, dynamic_range=False)
         return graph
+
+
+def _require_float_activations(graph: Graph) -> None:
+    """Rows of a quantised table are weights still, and lose their scale here: the table will get a new one."""
+    rows: set[Tensor] = set()
+    for node in graph.walk():
+        if node.op in op_defs.MOVES and all(t.data is not None or t in rows for t in op_defs.data_inputs(node)):
+            rows.update(node.outputs)
+    for tensor in rows:
+        tensor.quant = None
+    if any(t.quant and t.data is None for inner in graph.graphs() for t in inner.tensors()):
+        raise InvalidInputError("its activations are quantised already; leave out --quantize")
 
 
 def copy_graph(graph: Graph, copies: dict[Tensor, Tensor] | None = None) -> Graph:

@@ -56,11 +56,17 @@ def _weights_at(node: Node) -> int | None:
 def _by_channel(weights: Tensor, axis: int) -> Tensor:
     quant, stored = weights.quant, weights.data
     assert stored is not None
-    suits = quant is not None and quant.dtype == np.int8 and quant.symmetric and quant.is_per_channel(axis)
-    if quant is None or not suits or quant.bits != 8 or stored.min() == -128:
+    if quant is not None and quant.bits == 8 and quant.is_per_channel(axis) and _is_symmetric_int8(quant, stored):
+        quant = Quantization.of(np.int8, np.broadcast_to(quant.scale, stored.shape[axis]), axis=axis)
+    else:
         quant = Quantization.of(np.int8, filter_scales(np.moveaxis(weights.value, axis, 0)), axis=axis)
         stored = quant.stored(weights.value)
     return Tensor.constant(stored, quant=replace(quant, dynamic_range=True), name=weights.name)
+
+
+def _is_symmetric_int8(quant: Quantization, stored: Array) -> bool:
+    """Such weights keep their integers. The kernels take no -128."""
+    return bool(quant.dtype == np.int8 and quant.symmetric and stored.min() > -128)
 
 
 def _suits_blocks(matrix: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from padconv.formats import op_roles
@@ -39,7 +40,7 @@ def layer_costs(
         layer = _main_node(a.segment(links[tensor].a, partners)[0])
         if layer is not None and (layer not in found or sqnrs[tensor] < found[layer].sqnr):
             found[layer] = LayerCost(names.get(layer.output.name, layer.label), layer.op, sqnrs[tensor])
-    return list(found.values())
+    return [layer for layer in found.values() if layer.sqnr < math.inf]
 
 
 def _partners(pair: Pair, a: Tracer, b: Tracer, reference: Values, free: Values) -> dict[Tensor, Link]:
@@ -52,10 +53,16 @@ def _partners(pair: Pair, a: Tracer, b: Tracer, reference: Values, free: Values)
 def _as_seen_next(b: Tracer, sqnrs: Mapping[Tensor, float]) -> dict[Tensor, float]:
     """A range may cut off what the next operator ignores anyway. Its input is cut off too, so harm would show there."""
     after: dict[Tensor, list[float]] = {}
-    for tensor, sqnr in sqnrs.items():
-        for start in b.segment(tensor, sqnrs)[1]:
-            after.setdefault(start, []).append(sqnr)
-    return {tensor: max(sqnr, min(after.get(tensor, [sqnr]))) for tensor, sqnr in sqnrs.items()}
+    found = {}
+    for tensor in sorted(sqnrs, key=b.position, reverse=True):
+        found[tensor] = sqnrs[tensor]
+        if tensor in b.facts.quants and tensor in after:
+            found[tensor] = max(sqnrs[tensor], min(after[tensor]))
+        nodes, starts = b.segment(tensor, sqnrs)
+        only_moved = all(node.op in op_roles.COPIES for node in nodes)
+        for start in starts:
+            after.setdefault(start, []).append(found[tensor] if only_moved else sqnrs[tensor])
+    return found
 
 
 def _main_node(nodes: Sequence[Node]) -> Node | None:

@@ -70,6 +70,7 @@ def test_each_scheme_is_verified_and_its_cost_is_the_real_one(source, samples, s
     measured = sqnr(floating, output)
     assert measured > least
     assert result.report.cost.worst.sqnr == pytest.approx(measured, abs=3)
+    assert least - 3 < result.report.cost.worst_layers(1)[0].sqnr < 50
     assert output.stat().st_size < (0.3 if scheme == "int4" else 0.4) * source.stat().st_size
 
 
@@ -199,7 +200,8 @@ def test_weights_go_straight_into_the_runtime_s_kernels(tmp_path, scheme, weight
 
 def test_a_dynamically_quantised_source_moves_to_the_dynamic_kernels(tmp_path):
     floating, source = onnx_file(tmp_path / "f.onnx", TEXT_MODEL, **TEXT_CONSTANTS), tmp_path / "q.onnx"
-    quantize_dynamic(floating, source)
+    quantize_dynamic(floating, source, extra_options={"ForceQuantizeNoInputCheck": True})
+    assert weight_types(source, least=1024) == {"int8", "uint8"}  # the table too
     result = padconv.onnx_to_tflite(source, quantize="dynamic")
     assert result.verified
     assert not {"ROUND", "REDUCE_MAX"} & set(operators(result.output))
