@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -87,6 +88,11 @@ def _crops(folder: Path, count: int) -> None:
         photo.crop((left, top, left + side, top + side)).save(folder / f"{number:03}.jpg", quality=95)
 
 
+def _child_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def resnet() -> None:
     source, photos, report = FOLDER / "resnet18.onnx", FOLDER / "photos", FOLDER / "resnet18.html"
     _resnet18(source)
@@ -94,8 +100,10 @@ def resnet() -> None:
     command = [PADCONV, "onnx2tflite", source, "-o", source.with_suffix(".tflite"), "--quantize", "int8"]
     command += ["--calibrate", photos, *_IMAGENET, "--io-type", "int8"]
     for label, flags in (("calibrate and write", ["--no-verify"]), ("and verify", ["--html", report])):
+        before = _child_seconds()
         cost = measure([*command, *flags])
-        print(f"ResNet-18, 100 images, {label}: exit {cost.code}, {cost.seconds:.0f} s, {cost.megabytes:.0f} MB")
+        seconds = f"{cost.seconds:.0f} s ({_child_seconds() - before:.0f} s of CPU)"
+        print(f"ResNet-18, 100 images, {label}: exit {cost.code}, {seconds}, {cost.megabytes:.0f} MB", flush=True)
     print(f"what it cost is in {report}")
 
 
