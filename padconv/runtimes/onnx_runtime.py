@@ -44,7 +44,7 @@ def loads_opset(opset: int) -> bool:
 
 class OnnxSession:
     def __init__(self, path: Path, kernels: Kernels = "default") -> None:
-        with refusing(LoadError):
+        with refusing(LoadError, path):
             import onnxruntime as ort
 
             options = ort.SessionOptions()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
 from padconv.schemas.errors import PadconvError, one_line
@@ -29,11 +30,12 @@ class Session(Protocol):
 
 
 @contextlib.contextmanager
-def refusing(kind: type[RunError]) -> Iterator[None]:
-    """Turn whatever a runtime raises into `kind`."""
+def refusing(kind: type[RunError], path: Path | None = None) -> Iterator[None]:
+    """Turn whatever a runtime raises into `kind`. The model's `path` may be a copy's, and is left out."""
     try:
         yield
     except (PadconvError, RunError):
         raise
     except Exception as error:  # the runtimes' errors share no narrower base
-        raise kind(one_line(error, _MESSAGE_LENGTH) or type(error).__name__) from error
+        message = str(error).replace(str(path), "the file") if path else error
+        raise kind(one_line(message, _MESSAGE_LENGTH) or type(error).__name__) from error

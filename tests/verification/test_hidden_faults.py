@@ -162,3 +162,11 @@ def test_a_ruinous_scale_inside_a_float_model_fails(tmp_path):
     text = "(float[4,9] x) => (float[4,9] y) { s = Sin(x) @ y = Add(t, x) }"
     rounded = "q = QuantizeLinear(s, coarse, zero) t = DequantizeLinear(q, coarse, zero)"
     judged(tmp_path, text, "t = Identity(s)", rounded, coarse=np.float32(1.5), zero=np.int8(0))
+
+
+def test_a_pad_that_is_filled_afterwards_is_no_fault(tmp_path):
+    text = "(float[6,9] x) => (float[?,?] y) {{ {} y = Sin(p) }}"
+    forms = "p = Pad(x, pads, fill)", "z = Pad(x, pads) p = Where(inside, z, fill)", "z = Pad(x, pads) p = Relu(z)"
+    constants = {"pads": np.array([0, 1, 0, 0]), "fill": np.float32(0.1), "inside": np.arange(10) > 0}
+    a, b, c = (onnx_file(tmp_path / f"{n}.onnx", text.format(form), **constants) for n, form in enumerate(forms))
+    assert [verdict(a, other, detail=True).verdict for other in (b, c)] == ["verified", "mismatch"]

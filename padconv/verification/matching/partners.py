@@ -101,8 +101,10 @@ class Partners:
         link = check.link
         if link.b in self.outputs:
             return True
-        if any(other.link.a is link.a and other.gap.passed and other.a_nodes for other in checks.values()):
-            return False
+        for other in checks.values():  # B may reach A's tensor elsewhere, or go on computing until it does
+            computes = any(node.op not in op_roles.COPIES for node in other.b_nodes)
+            if other is not check and other.link.a is link.a and (computes or (other.gap.passed and other.a_nodes)):
+                return False
         if link.by == BY_POSITION:  # unless they hold the same values, in a layout that was not tried
             a, b = self._traced(check.sample)
             return not gap(a.sorted_values(link.a), b.sorted_values(link.b), check.tolerance).passed
