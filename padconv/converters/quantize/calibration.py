@@ -69,4 +69,5 @@ def open_session(graph: Graph) -> Iterator[OnnxSession]:
         try:
             yield OnnxSession(path, "plain")
         except RunError as error:
-            raise UnsupportedError(f"ONNX Runtime cannot run the model to calibrate it ({error})") from error
+            cure = "end the model before that operator with --outputs"
+            raise UnsupportedError(f"ONNX Runtime cannot run the model to calibrate it ({error}); {cure}") from error

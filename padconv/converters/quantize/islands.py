@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from padconv.converters.ir.builder import Context
-from padconv.schemas.graph import FLOAT, Graph, Node, name_set
+from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 
 _COMPUTE_NOTHING = name_set("QUANTIZE DEQUANTIZE SHAPE IF WHILE")
 
@@ -13,8 +13,20 @@ _COMPUTE_NOTHING = name_set("QUANTIZE DEQUANTIZE SHAPE IF WHILE")
 def note_float_islands(graph: Graph, context: Context) -> None:
     """`graph` holds TFLite's operators, each under the name of the source node that it came from."""
     nodes = list(graph.walk())
-    if any(t.quant and t.data is None for node in nodes for t in node.inputs):
+    if _has_quantized_activations(nodes):
         note_float_nodes((node for node in nodes if node.op not in _COMPUTE_NOTHING and _uses_floats(node)), context)
+
+
+def _has_quantized_activations(nodes: Iterable[Node]) -> bool:
+    """Rows that are looked up in a quantised table are weights still."""
+    rows: set[Tensor] = set()
+    for node in nodes:
+        computed = [t for t in node.inputs if t.dtype == FLOAT and t.data is None and t not in rows]
+        if any(t.quant for t in computed):
+            return True
+        if not computed and any(t.quant for t in node.inputs):
+            rows.update(node.outputs)
+    return False
 
 
 def _uses_floats(node: Node) -> bool:

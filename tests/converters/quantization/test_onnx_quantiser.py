@@ -152,7 +152,7 @@ NORM = "n = BatchNormalization(c, gamma, beta, beta, variance) "
     [
         (FAKE.format(0, "filters") + "c = Conv(x, w, beta) y = Relu(c)", ["CONV_2D"]),
         (FAKE.format(0, "filters") + "c = Conv(x, w) " + NORM + "y = Relu(n)", ["CONV_2D"]),
-        (FAKE.format(1, "filters") + "c = ConvTranspose(x, w) " + NORM + "y = Relu(n)", ["TRANSPOSE_CONV"]),
+        (FAKE.format(1, "filters") + "c = ConvTranspose(x, w) " + NORM + "y = Relu(n)", ["TRANSPOSE_CONV", "RELU"]),
         (FAKE.format(1, "matrix") + "c = MatMul(x, w) y = Add(c, beta)", ["FULLY_CONNECTED"]),
         (
             FAKE.format(0, "filters") + "c = Conv(x, w) r = Relu(c) y = MaxPool<kernel_shape=[2,2]>(r)",

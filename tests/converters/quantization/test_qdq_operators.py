@@ -47,7 +47,7 @@ OPERATORS = [
     ("y = Mul(x, c)", (-8, 9), "MUL", "int8 int16"),
     ("y = Div(x, c)", (-8, 9), "DIV", ""),
     ("y = Div(x, low)", (-14, 9), "MUL", "int8 int16"),
-    ("y = Sub(x, high)", (-5, 4), "SUB", "int8 int16"),
+    ("y = Sub(x, high)", (-5, 4), "ADD", "int8 int16"),
     ("y = Max(x, low)", (-1, 5), "MAXIMUM", "int8 int16"),
     ("y = Max(x, c)", None, "MAXIMUM", "int8 int16"),
     ("y = PRelu(x, c)", (-5, 5), "PRELU", "int8"),
@@ -74,7 +74,8 @@ def test_an_operator_is_integer_where_the_kernel_is_exact_enough(tmp_path, dtype
     inside = dtype.removeprefix("u")
     if op == "RESIZE_BILINEAR" and inside == "int8":
         x = x // 4  # LiteRT's ten-bit weights are within a step only where neighbours are this close
-    kernels = tflite_kernels(there_and_back(source, x))
+    steps = 4 if (op, dtype) == ("TANH", "int16") else 1  # LiteRT interpolates in a table
+    kernels = tflite_kernels(there_and_back(source, x, steps))
     assert (f"{op}:{inside}" in kernels) == (inside in integer.split())
 
 
@@ -239,5 +240,5 @@ def test_weights_in_blocks_stay_narrow(tmp_path):
     text = """(float[3,96] x) => (float[3,50] y) {
         w = DequantizeLinear<axis=0, block_size=32>(q, s) y = MatMul(x, w) }"""
     source = onnx_file(tmp_path / "m.onnx", text, 21, q=stored(96, 50, dtype="int8"), s=np.abs(data(3, 50)))
-    # The kernel rounds each row of its input to 8 bits.
-    assert "float32" not in weight_types(check(source, data(3, 96), tolerance=0.02))
+    # Each byte becomes two 4-bit weights, and their kernel rounds each row of its input to 8 bits.
+    assert weight_types(check(source, data(3, 96), tolerance=0.02), least=96 * 50) == {"int4"}
