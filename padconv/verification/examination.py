@@ -91,6 +91,9 @@ class Examination:
             self._trace(outputs, wide, trials)
         if pair.low_precision and self.evidence.operators and not self.finding:
             gaps = [self._with_noise(outputs, link, found) for link, found in zip(self.links, gaps)]
+        if self.unreadable:  # then how far A is from itself, rounded at run time or not, is all there is to go by
+            spreads = (self.first.spread.get(link, 0) for link in self.links)
+            gaps = [replace(found, rounding=max(found.rounding or 0, own)) for found, own in zip(gaps, spreads)]
         self.evidence.outputs += gaps
         if wide and not self.finding:
             self._judge_extremes(wide)

@@ -158,7 +158,8 @@ class LayerwiseComparison:
 
         @cache
         def shaken(seed: int) -> list[Values]:
-            return self.b.run(nudged(self._feeds, self.pair.nudge, seed), nudged(forced, self.pair.nudge, seed))
+            moved = [new | self._counts(old) for new, old in zip(nudged(forced, self.pair.nudge, seed), forced)]
+            return self.b.run(nudged(self._feeds, self.pair.nudge, seed), moved)
 
         links, given = self.links | self.outputs, self._given()
         partners = {link.a for link in given.values()}
@@ -184,6 +185,11 @@ class LayerwiseComparison:
             if not check.gap.passed and self._extreme and self._starts_from_overflow(check):
                 check.gap = gap(wants[at], wants[at], tolerance)
             self.checks[tensor] = check
+
+    def _counts(self, values: Values) -> Values:
+        """Whole numbers that decide a size. A nudge down would take one off each, where they are cast to integers."""
+        deciding = self.b.deciding_sizes()
+        return {t: x for t, x in values.items() if t in deciding and np.array_equal(x, np.rint(x))}
 
     def _starts_from_overflow(self, check: Check) -> bool:
         links, values = self.all_links(), self.reference[check.sample]
