@@ -48,7 +48,7 @@ def _is_telling(outputs: OutputComparison, model: ComparedModel) -> bool:
     pair = outputs.pair
     if model.is_unrounded:
         return True
-    if model is pair.a and (pair.low_precision or not outputs.agree):  # for its own spread
+    if model is pair.a and (pair.low_precision or not outputs.explained_by_nudge()):  # for its own spread
         return True
     return not model.lite and _is_judged(pair, model)
 

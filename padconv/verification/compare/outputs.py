@@ -154,6 +154,14 @@ class OutputComparison:
         """How far a nudge moves each of A's outputs."""
         return self.drift(self.pair.a, self._nudged)
 
+    def explained_by_nudge(self) -> bool:
+        """Whether every gap is within its limit, or like what a nudge does to A."""
+        if self.agree or self.pair.explicit:
+            return self.agree
+        factor = self.pair.policy.inconclusive_amplification
+        worst = {link: self.worst(link)[0] for link in self.links}
+        return all(found.passed or found.error <= factor * self.sensitivity[link] for link, found in worst.items())
+
     def _is_as_touchy(self, index: int) -> bool:
         """Whether a nudge moves A's own outputs on this sample about as far as B's are from them."""
         gaps = {link: self.gaps[link][index] for link in self.links if not self.gaps[link][index].passed}
