@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.quantization import Quantization
 
 Array: TypeAlias = NDArray[Any]
@@ -104,7 +104,10 @@ class Tensor:
         return self.quant.real(self.data) if self.quant else self.data
 
     def ints(self) -> list[int]:
-        return [int(n) for n in self.value.reshape(-1)]
+        values = self.value
+        if values.dtype.kind not in "biu" and not (values.dtype.kind == "f" and np.isfinite(values).all()):
+            raise InvalidInputError(f"'{self.name}' does not hold whole numbers")
+        return [int(n) for n in values.reshape(-1)]
 
     def scalar(self) -> Any:
         """The value of a constant with one element, or None."""

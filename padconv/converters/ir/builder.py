@@ -201,8 +201,10 @@ class Builder:
 
     def length(self, x: Tensor) -> Length:
         """A tensor of one integer, as a length."""
+        if x.size not in (1, None):
+            raise InvalidInputError(f"it is given {x.size} values for one length")
         if x.data is not None:
-            return int(x.scalar())
+            return x.ints()[0]
         x = self.reshape(self.cast(x, INT64), [1])
         return Size(self, x)
 
