@@ -63,7 +63,6 @@ class Cutter:
 
     def __init__(self, layerwise: LayerwiseComparison) -> None:
         self.layerwise = layerwise
-        self.interface = {link.b: link for link in layerwise.inputs} | layerwise.outputs
         self.cuts = {tensor: link for tensor, link in layerwise.links.items() if tensor in layerwise.checks}
         self.twins = _Twins(layerwise.a, layerwise.reference[-1]), _Twins(layerwise.b, layerwise.candidate[-1])
         self.trusted: set[Link] = set()
@@ -110,13 +109,18 @@ class Cutter:
         return list(found)
 
     def _segment(self, end: Link) -> tuple[Segment, list[Link]]:
-        """Also returns the cuts at which it starts in only one of the models."""
+        """Also returns the starts that the models do not read alike, and that so cannot be fed apart."""
         links = [*self.cuts.values(), *self.layerwise.inputs]
         a_nodes, a_starts = self.layerwise.a.segment(end.a, {link.a for link in self.cuts.values()})
         b_nodes, b_starts = self.layerwise.b.segment(end.b, self.cuts)
         shared = set(a_starts) & {link.a for link in links if link.b in b_starts}
         starts = [link for link in links if link.a in a_starts or link.b in b_starts]
-        return Segment(end, a_nodes, b_nodes, starts), [link for link in starts if link.a not in shared]
+        lopsided = [link for link in starts if link.a not in shared]
+        if any(link.b not in self.cuts for link in lopsided):  # an input: the other model reads what it made of it
+            lopsided = starts
+        origins = [origin(link.a) for link in starts]
+        repeated = [link for link in starts if link.a is not origin(link.a) and origins.count(origin(link.a)) > 1]
+        return Segment(end, a_nodes, b_nodes, starts), lopsided + repeated
 
 
 class Excerpt:

@@ -171,7 +171,7 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
                 each.tables_differ = 0 < each.domain.vocabulary != other.vocabulary > 0
                 each.domain = joint_domain(each.domain, other)
             if each.decides_sizes:
-                each.domain.compared = [n for n in each.domain.compared if abs(n) <= _LARGEST_COUNT]
+                each.domain.compared = [n for n in each.domain.compared if 0 <= n <= _LARGEST_COUNT]
         elif each.dtype.kind == "f":
             each.expected = ranges.expected_range(link.a, users, pair.a.quants)
             each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None

@@ -24,6 +24,8 @@ from padconv.verification.inputs.sizes import Declared, Shapes, Sizing
 from padconv.verification.matching.links import Link, Pair
 
 STEPS_WITH_STATE = 24
+# A few operators cost little to run, and give few values, of which rounding or saturation may hide most.
+_FEW_OPERATORS, _SAMPLES_OF_A_SMALL_MODEL = 8, 9
 # Attention takes time and memory with the square of the length, so a large model gets a shorter one.
 _LONGEST_WITH_ATTENTION, _LONGEST_WITH_MUCH_ATTENTION = 4096, 1024
 _MUCH_ATTENTION = 3  # layers
@@ -83,7 +85,11 @@ class Search:
             count = max(self.options.samples or 0, STEPS_WITH_STATE)
             wide = [recipe for recipe in usual if recipe is recipes.PIXELS]
             return [*itertools.islice(ordinary, count - len(wide)), *wide]
-        count = self.options.samples or max(len(usual), min(self.generator.combinations, generated.MOST_COMBINATIONS))
+        count = max(len(usual), min(self.generator.combinations, generated.MOST_COMBINATIONS))
+        operators = min(len(model.graph.nodes) for model in (self.pair.a, self.pair.b))
+        if self.pair.low_precision and operators <= _FEW_OPERATORS:
+            count = max(count, _SAMPLES_OF_A_SMALL_MODEL)
+        count = self.options.samples or count
         return list(itertools.islice(itertools.cycle(usual), count))
 
     def _declared(self, infer: bool) -> Declared:

@@ -94,3 +94,13 @@ def test_an_output_that_never_changes_is_named(tmp_path):
     source = model(tmp_path / "a.onnx", "(float[4] x) => (float[4] y, float[4] z) { y = Mul(x, zero) z = Neg(x) }")
     coverage = verdict(source, source).coverage
     assert [str(gap) for gap in coverage.gaps] == ["a second value of output 'y'"] and coverage.exercised == 1
+
+
+def test_a_tensor_and_its_copy_are_not_fed_apart(tmp_path):
+    text = "(float[4,9] x) => (float[2,9] y) { @ c = Min(n, far) y = Mul(c, s) }"
+    parts = {"far": np.float32(1e5), "start": [0], "end": [2]}
+    a = onnx_file(tmp_path / "a.onnx", text.replace("@", "s = Slice(x, start, end) n = Add(s, s)"), **parts)
+    whole = "s = Slice(x, start, end) m = Add(x, x) n = Slice(m, start, end)"
+    b = onnx_file(tmp_path / "b.onnx", text.replace("@", whole), **parts)
+    for pair in ((a, b), (b, a)):
+        assert verdict(*pair, strict=True).ok
