@@ -189,3 +189,14 @@ def test_interfaces_that_cannot_be_swapped_are_named_and_fail_strict(tmp_path):
 def test_a_warning_fails_strict(tmp_path, source):
     other = two(tmp_path / "b.onnx", "q p", "n m", "m = Sub(p, q) n = Div(p, q)")
     assert "--strict allows no gap: inputs of one shape" in verdict(source, other, strict=True).summary
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"), [([1, 5], "verified"), ([1, 5, 1, 1], "verified"), ([5, 1, 1, 1], "mismatch")]
+)
+def test_axes_of_size_one_may_go_but_not_move_at_will(tmp_path, shape, expected):
+    text = "(float[5] x) => (float[?] y) { t = Sin(x) y = Reshape(t, shape) }"
+    a, b = (
+        onnx_file(tmp_path / f"{n}.onnx", text, shape=np.array(each)) for n, each in enumerate(([1, 1, 1, 5], shape))
+    )
+    assert verdict(a, b).verdict == expected

@@ -170,3 +170,11 @@ def test_a_pad_that_is_filled_afterwards_is_no_fault(tmp_path):
     constants = {"pads": np.array([0, 1, 0, 0]), "fill": np.float32(0.1), "inside": np.arange(10) > 0}
     a, b, c = (onnx_file(tmp_path / f"{n}.onnx", text.format(form), **constants) for n, form in enumerate(forms))
     assert [verdict(a, other, detail=True).verdict for other in (b, c)] == ["verified", "mismatch"]
+
+
+def test_a_namesake_that_is_quantised_a_little_otherwise_fails_before_a_saturated_output(tmp_path):
+    text = """(float[4,9] x) => (float[4,9] y) { t = Sin(x) q = QuantizeLinear(t, s, zero)
+        d = DequantizeLinear(q, right, zero) e = Add(d, far) y = Softmax(e) }"""
+    constants = {"right": np.float32(0.01), "zero": np.int8(0), "far": np.eye(9, dtype=np.float32)[0] * 99}
+    a, b = (onnx_file(tmp_path / f"{s}.onnx", text, s=np.float32(s), **constants) for s in (0.01, 0.0103))
+    assert verdict(a, b).verdict == "mismatch"

@@ -128,11 +128,18 @@ class Pair:
         if link.perm is not None and len(link.perm) != want.ndim:
             return want, got
         moved = want if link.perm is None else want.transpose(link.perm)
-        loose = moved.size == got.size if link.inner else squeezed(moved.shape) == squeezed(got.shape)
-        if moved.shape != got.shape and (not loose or (self.origin and not link.inner)):
+        if not self._is_reshape(link, moved, got):
             return moved, got
         got = got.reshape(moved.shape)
         return want, got if link.perm is None else got.transpose(np.argsort(link.perm))
+
+    def _is_reshape(self, link: Link, want: Array, got: Array) -> bool:
+        """At the interface, another converter may add or drop axes of size 1, but not move them."""
+        if link.inner:
+            return want.size == got.size
+        if self.origin or want.ndim == got.ndim:
+            return want.shape == got.shape
+        return squeezed(want.shape) == squeezed(got.shape)
 
     def step(self, link: Link) -> float | None:
         """The finer of the two scales, so that a ruined one cannot set its own limit."""

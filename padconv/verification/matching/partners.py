@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from padconv.formats import op_roles
@@ -13,6 +14,8 @@ from padconv.verification.matching.hidden import BY_POSITION, Traced, links_by_p
 from padconv.verification.matching.links import Link, Pair
 from padconv.verification.matching.pairing import Pairing
 from padconv.verification.metrics import gap
+
+_NEAR_SCALES = 0.3  # a namesake with a scale further off may have been requantised for a concatenation
 
 
 class Partners:
@@ -109,7 +112,9 @@ class Partners:
             a, b = self._traced(check.sample)
             return not gap(a.sorted_values(link.a), b.sorted_values(link.b), check.tolerance).passed
         a_quant, b_quant = self.pair.a.quants.get(link.a), self.pair.b.quants.get(link.b)
-        if a_quant is not None and b_quant is not None and a_quant.step == b_quant.step != 1:
-            return True
+        if a_quant is not None and b_quant is not None:
+            near = math.isclose(a_quant.step, b_quant.step, rel_tol=_NEAR_SCALES)
+            if a_quant.step == b_quant.step != 1 or (near and link.by == "name"):
+                return True
         both_pad = all(any(node.op in op_roles.PADS for node in nodes) for nodes in (check.a_nodes, check.b_nodes))
         return both_pad and all(node.op in op_roles.COPIES for node in check.a_nodes + check.b_nodes)
