@@ -178,6 +178,8 @@ class WindowPadding:
 
     def transposed_from_onnx(self, sizes: Sequence[Dim], extra: Sequence[int], shape: Sequence[int]) -> WindowPadding:
         """Resolve ConvTranspose's `auto_pad`, `output_padding` (extra) and `output_shape` to crops."""
+        if len(sizes) != self.rank:
+            raise InvalidInputError(f"its input has {len(sizes)} spatial axes, and its weights have {self.rank}")
         odd_cell = self if self.rule == "same_upper" else replace(self, rule="same_lower")
         if any(given and len(given) != self.rank for given in (extra, shape)):
             raise InvalidInputError(f"output_padding and output_shape need a value for each of {self.rank} axes")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -88,6 +90,12 @@ class OnnxFrontend(Frontend):
         results = [self._widened(x) for x in results]
         # A result that nothing uses need not be supported.
         return results + [ABSENT for i in range(len(results), len(node.outputs)) if not self.wants(i)]
+
+    def as_standard(self, op: str, x: Tensor, **attrs: Any) -> Tensor:
+        """Apply a standard operator for a node of another domain, whose attributes nothing has checked yet."""
+        node = replace(self.source, op=op, outputs=self.source.outputs[:1], attrs=attrs)
+        check_onnx_node(node, [x], self.opset)
+        return self._handle(node, [x])[0]
 
     def _handle(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         handler = registry.from_onnx.get(node.op)

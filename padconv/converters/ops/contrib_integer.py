@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from padconv.converters import registry
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.attention_multihead import MASK_SCORE, refuse_gpu_forms, self_attention
@@ -172,5 +171,5 @@ def dynamic_quantize_lstm_from_onnx(
 @from_onnx("com.microsoft.NhwcMaxPool")
 def nhwc_max_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, kernel_shape: Sequence[int], **attrs: Any) -> Tensor:
     check_rank(x, "input", len(kernel_shape) + 2)
-    pooled = from_onnx["MaxPool"](b, b.move_axis(x, -1, 1), kernel_shape=kernel_shape, **attrs)
-    return b.move_axis(registry.results(pooled)[0], 1, -1)
+    pooled = b.as_standard("MaxPool", b.move_axis(x, -1, 1), kernel_shape=kernel_shape, **attrs)
+    return b.move_axis(pooled, 1, -1)

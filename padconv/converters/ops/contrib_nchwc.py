@@ -151,8 +151,8 @@ def blocked_conv_from_onnx(
 
 @from_onnx(*(_DOMAIN + op for op in ("MaxPool", "AveragePool")))
 def blocked_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, kernel_shape: Sequence[int], **attrs: Any) -> Tensor:
-    pool = from_onnx[b.source.op.removeprefix(_DOMAIN)]
-    return _blocked(b, registry.results(pool(b, _plain(b, 0, x), kernel_shape=kernel_shape, **attrs))[0])
+    op = b.source.op.removeprefix(_DOMAIN)
+    return _blocked(b, b.as_standard(op, _plain(b, 0, x), kernel_shape=kernel_shape, **attrs))
 
 
 @from_onnx(_DOMAIN + "GlobalMaxPool", _DOMAIN + "GlobalAveragePool")

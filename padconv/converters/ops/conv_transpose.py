@@ -42,6 +42,8 @@ def _transposed(
 def _to_size(
     b: TFLiteFrontend, x: Tensor, weights: Tensor, bias: Tensor | None, window: WindowPadding, sizes: Sequence[Length]
 ) -> Tensor:
+    if len(sizes) != window.rank or x.rank != window.rank + 2:
+        raise InvalidInputError(f"its input and its output shape need {window.rank + 2} axes, as its weights have")
     crops = []
     for axis, size in enumerate(sizes):
         n, stride = x.shape[axis + 1], window.strides[axis]

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from padconv.converters import registry
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.activation import softmax
@@ -117,6 +116,6 @@ def qlinear_unary_from_onnx(
     def apply(x: Tensor) -> Tensor:
         if op == "Softmax":
             return softmax(b, x, op, attrs.get("axis", -1), opset)
-        return registry.results(from_onnx[op](b, x, **attrs))[0]
+        return b.as_standard(op, x, **attrs)
 
     return given.stored(_in_layout(b, given.real(0), channels_last, apply), 3)

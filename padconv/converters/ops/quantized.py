@@ -20,6 +20,7 @@ from padconv.schemas.graph import FLOAT, DType, Tensor
 from padconv.schemas.quantization import Quantization
 
 _LARGEST_RESCALE = 2**7  # XNNPACK fails to prepare a QUANTIZE whose scales are further apart
+_SMALLEST_STEP = 2.0**-110  # below it, a scale for a stop on the way would be subnormal, and inexact
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 
 from_tflite("QUANTIZE")(lambda b, x: x)  # the result takes its declared scale, as every result does
@@ -142,6 +143,8 @@ def requantize_to_tflite(b: TFLiteBackend, x: Tensor, **_: Any) -> Tensor:
         return b.as_float(x)
     if x.quant is None or x.data is not None or max(x.quant.bits, b.out.quant.bits) > 16:
         return b.quantize(b.as_float(x), b.out)
+    if (step := min(x.quant.step, b.out.quant.step)) < _SMALLEST_STEP:
+        raise UnsupportedError(f"a scale of {step:.3g} is too small for LiteRT to requantise")
     between = _step_between(x.quant, b.out.quant)
     return b.quantize(x, b.out) if between is None else b.requantize(b.requantize(x, between), b.out.quant)
 

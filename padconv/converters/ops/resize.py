@@ -153,6 +153,8 @@ def _axes(
     for index, axis in enumerate(named):
         n, scale = b.dim(x, axis), b.gather(scales, index)
         factor, wanted = scale.scalar(), b.mul(b.scalar(n, FLOAT), scale)
+        if factor is not None and not 0 < factor < float("inf"):
+            raise InvalidInputError(f"its scale for axis {axis} is {factor}, and has to be positive")
         whole = factor is not None and factor % 1 == 0
         size = n * int(factor) if whole else b.length(b.cast(b.op("Floor", wanted), INT64))
         found[axis] = _Axis(n, size, scale, whole or (isinstance(size, int) and wanted.scalar() == size))

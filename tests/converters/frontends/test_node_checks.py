@@ -29,10 +29,35 @@ BRANCHES = "then_branch = t () => (a, b) { a = Neg(x) b = Abs(x) }, else_branch 
         ("y = Conv(x, x)", "its input 0 cannot have 2 axes"),
         ("y = Range(x, x, x)", "has 6 elements, where one is needed"),
         (f"y = If<{BRANCHES}>(c)", "one branch gives 2 results, and the other 1"),
+        ('s = Constant<value_floats=[1.0, 0.0]>() y = Resize<mode="linear", antialias=1>(x, "", s)', "to be positive"),
     ],
 )
 def test_a_malformed_onnx_node(tmp_path, nodes, told):
     assert_refused(onnx_file(tmp_path / "m.onnx", f"(float[2,3] x, bool c) => (y) {{ {nodes} }}"), 2, "node 'y'", told)
+
+
+@pytest.mark.parametrize(
+    ("node", "code", "told"),
+    [
+        ('QLinearLeakyRelu<alpha="steep">', 2, "its attribute alpha is not a number"),
+        ("QLinearSigmoid<axis=1>", 3, "attribute axis is not supported"),
+        ("QLinearAveragePool", 2, "its attribute kernel_shape is missing"),
+    ],
+)
+def test_a_standard_operator_inside_one_of_another_domain(tmp_path, node, code, told):
+    text = f"(uint8[1,2,3,4] x) => (y) {{ y = com.microsoft.{node}(x, s, z, s, z) }}"
+    assert_refused(onnx_file(tmp_path / "m.onnx", text, s=np.float32(0.1), z=np.uint8(3)), code, told)
+
+
+def test_a_transposed_convolution_whose_weights_have_other_axes(tmp_path):
+    text = "(float[1,2,3] x) => (y) { y = ConvTranspose(x, w) }"
+    assert_refused(onnx_file(tmp_path / "m.onnx", text, w=data(2, 1, 2, 2)), 2, "its input has 1 spatial axes")
+
+
+def test_a_subnormal_scale_between_two_quantisations(tmp_path):
+    text = "(int8[2,3] x) => (int8[2,3] y) { real = DequantizeLinear(x, s, z) y = QuantizeLinear(real, t, z) }"
+    source = onnx_file(tmp_path / "m.onnx", text, s=np.float32(1e-40), t=np.float32(0.05), z=np.int8(-4))
+    assert_refused(source, 3, "a scale of 1e-40 is too small")
 
 
 @pytest.mark.parametrize(
