@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from support.editing import edit, pack, table, unpack
-from support.files import WEIGHTS, X, assert_product, assert_refused, contents, edit_onnx, product, python
+from support.files import WEIGHTS, X, assert_product, assert_refused, contents, edit_onnx, posix_only, product, python
 from support.making import onnx_file, tensor, tflite_file
 from support.running import check, convert, data, read
 
@@ -51,6 +51,7 @@ def test_a_model_and_its_data_may_both_be_links_into_a_cache(tmp_path):
     assert_product(convert(snapshot / "m.onnx"))
 
 
+@posix_only
 def test_a_file_for_each_tensor_needs_few_descriptors(tmp_path):
     names = [f"w{i}" for i in range(200)]
     text = f"(float[2] x) => (y) {{ y = Concat <axis = 0> (x, {', '.join(names)}) }}"

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from support.editing import edit, make_sparse, table
-from support.files import COMMANDS, OTHER, assert_product, assert_refused, edit_onnx, product
+from support.files import COMMANDS, OTHER, assert_product, assert_refused, edit_onnx, posix_only, product
 from support.making import constant, onnx_file, tensor, tflite_file
 from support.packing import zipped
 from support.running import convert, read
@@ -68,6 +68,11 @@ def test_a_path_that_is_no_file(tmp_path, kind):
     assert_refused(path, 2, "folder", "name a model file")
     (path / "saved_model.pb").write_bytes(SAVED_MODEL)
     assert_refused(path, 2, "SavedModel", "TFLiteConverter")
+
+
+@posix_only
+@both
+def test_a_pipe_is_no_model(tmp_path, kind):
     os.mkfifo(pipe := tmp_path / "pipe")
     assert_refused(pipe, 2, "not a regular file", kind=kind)
 
