@@ -16,6 +16,7 @@ from padconv.schemas.graph import ABSENT, INT64, Graph, Node, Tensor, name_set
 from padconv.schemas.pad import padded_axes
 
 _RECURRENT = name_set("LSTM GRU RNN")
+_PEEPHOLES_AT = 7
 _INT32 = np.iinfo(np.int32)
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -57,13 +58,15 @@ def _needs_64_bits(x: Tensor) -> bool:
     return not np.isin(wide, (symbolic.END, -symbolic.END)).all()
 
 
-def _refuse_wide_integers(graph: Graph, context: Context) -> None:
-    """It computes int64 as int32. Constants can be checked for that; inputs cannot."""
+def _refuse_what_it_gets_wrong(graph: Graph, context: Context) -> None:
+    """Constants can be checked for integers that are too wide; inputs cannot, and get a note."""
     refusals = Refusals()
     for node in graph.walk():
         if any(map(_needs_64_bits, op_defs.data_inputs(node))):
             error = UnsupportedError("OpenVINO computes int64 in 32 bits, and a constant here needs more")
             refusals.add(error, node.op, node.label)
+        if node.op == "LSTM" and node.input(_PEEPHOLES_AT) is not ABSENT:
+            refusals.add(UnsupportedError("OpenVINO ignores peepholes"), node.op, node.label)
     refusals.raise_if_any()
     for tensor in graph.inputs:
         if tensor.dtype == INT64:
@@ -90,7 +93,7 @@ PROFILE = replace(
         rule_pass(
             "concatenate fills and rescale LRN", {"Pad": _concatenate_the_fill, "LRN": _normalize_with_unit_bias}
         ),
-        Pass("refuse wide integers", _refuse_wide_integers),
+        Pass("refuse what OpenVINO gets wrong", _refuse_what_it_gets_wrong),
     ),
     workarounds=(
         *onnx_runtime.PROFILE.workarounds,

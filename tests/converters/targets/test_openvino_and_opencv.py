@@ -9,7 +9,7 @@ from support.running import assert_same, convert, data, run
 
 import padconv
 from padconv.runtimes.session import RunError
-from padconv.schemas.graph import Graph, Node
+from padconv.schemas.graph import ABSENT, Graph, Node
 
 
 def single(op, x, *operands, shape=None, dtype=None, **attrs):
@@ -107,9 +107,23 @@ def test_the_default_file_is_wrong_and_the_targets_is_right(quirk, tmp_path):
     assert_same(run(converted, *feeds, optimised=False), want, steps=steps)
 
 
+def lstm_with_peepholes():
+    x, states = tensor("x", (5, 2, 3)), [tensor(name, (2, 4)) for name in ("hidden", "cell")]
+    for state in states:
+        state.variable = True
+    shapes = [(4, 3)] * 4 + [(4, 4)] * 4 + [(4,)] * 7  # the last are three peepholes and four biases
+    weights = [constant(data(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    attrs = {"time_major": True, "fused_activation_function": 4}
+    layer = Node(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *weights, ABSENT, ABSENT, *states], [tensor("y", (5, 2, 4))], attrs
+    )
+    return [x], [layer], [data(5, 2, 3)]
+
+
 LENGTHS = np.array([2, 3], np.int32)
 REFUSED = {
     "openvino computes int64 in 32 bits": padded_with(INTEGERS.astype(np.int64), constant(2**40, np.int64)),
+    "openvino ignores peepholes": lstm_with_peepholes(),
     "opencv has no such operator": single("REVERSE_SEQUENCE", data(2, 3), LENGTHS, seq_dim=1, batch_dim=0),
     "opencv has no uint32": single("CAST", np.abs(INTEGERS), dtype=np.uint32),
 }
