@@ -21,6 +21,12 @@ _PAGE = """# Operators
 `padconv ops` prints the same lists. A listed operator can still have a form that is refused; `padconv inspect MODEL`
 names everything that blocks one model. Any other ONNX operator that the installed `onnx` package defines by a
 function body converts through that body.
+
+- A random operator keeps its distribution, and not its numbers. `Bernoulli` follows ONNX Runtime and the standard's
+  function body, which give 1 with probability 1 - p, and a note says so.
+- Complex tensors convert inside a model, and not as its inputs or outputs.
+- Soft suppression, `MaxRoiPool`, and `RoiAlign` with `sampling_ratio=0` become loops.
+- LiteRT's suppression repeats a box that has no area, and ONNX Runtime's does not.
 """
 
 
