@@ -16,6 +16,7 @@ from padconv.converters.ops.common.loops import branch, loop, scan
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, Dim, Graph, SymbolicDim, Tensor
+from padconv.schemas.window import at_least
 
 
 @from_tflite("IF")
@@ -170,10 +171,11 @@ def loop_to_tflite(
     # Where all sizes are known beforehand, each step fills its row. Otherwise a flat list grows, beside its shape.
     rows = condition is None and all(t.rank < b.ranks.update for t in collected)
     rows = rows and all(n is not None for shape in shapes for n in shape)
+    row_count = at_least(b.length(limit), 1)  # the body is prepared even if it never runs, and its row has to fit
     stores = []
     for t, shape in zip(collected, shapes):
         if rows:
-            stores.append(b.full([b.length(limit), *(n for n in shape if n is not None)], 0, t.dtype))
+            stores.append(b.full([row_count, *(n for n in shape if n is not None)], 0, t.dtype))
         else:
             stores += [
                 Tensor.constant(np.zeros(1, t.dtype)),
@@ -216,6 +218,8 @@ def loop_to_tflite(
     stacks = finals[3 + kept : 3 + kept + len(stores)]
     if not rows:
         stacks = [b.op("Reshape", b.slice(flat, 0, 1), shape) for flat, shape in zip(stacks[0::2], stacks[1::2])]
+    elif not limit.scalar():
+        stacks = [b.slice(stack, 0, 0, b.length(limit)) for stack in stacks]
     results = [*finals[3 : 3 + kept], *stacks]
     for tensor, declared in zip(results, b.current.outputs):
         tensor.shape = declared.shape

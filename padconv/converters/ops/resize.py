@@ -218,6 +218,8 @@ def _resize(
             start, end = (b.cast(b.gather(roi, index + offset), FLOAT) for offset in (0, len(named)))
             axis.roi = None if (start.scalar(), end.scalar(), axis.scale.scalar()) == (0, 1, 1) else (start, end)
     changed = {a: axis for a, axis in every.items() if axis.scale.scalar() != 1 or axis.roi}
+    if antialias and any(axis.scale.scalar() == 0 for axis in changed.values()):
+        raise InvalidInputError("it cannot antialias to a size of zero")
     stretch = {a: max(1 / float(axis.scale.value), 1) if antialias else 1 for a, axis in changed.items()}
     if changed and set(stretch.values()) == {1} and x.rank in (3, 4):
         for first in (2, 1)[: x.rank - 2]:

@@ -147,3 +147,20 @@ ROWS = RECURRENT + CONTROL + SUPPRESSION
 @table(ROWS)
 def test_operator(row, tmp_path):
     row.check(tmp_path)
+
+
+@table(
+    [
+        graph(
+            """y, z = Loop(n, , x) <body = b (int64 i, bool c, float[2, 3] h) => (d, next, float[2, 3] kept) {
+                d = Identity(c) next = Tanh(h) kept = Neg(next) }>""",
+            outputs="y z",
+            n=count,
+            x=data(2, 3),
+            back=False,
+        )
+        for count in (values(0, 2, 0, dtype=np.int64), Fixed(i64(0)))
+    ]
+)
+def test_a_loop_that_never_runs_collects_nothing(row, tmp_path):
+    row.check(tmp_path)
