@@ -145,6 +145,8 @@ def requantize_to_tflite(b: TFLiteBackend, x: Tensor, **_: Any) -> Tensor:
         return b.quantize(b.as_float(x), b.out)
     if (step := min(x.quant.step, b.out.quant.step)) < _SMALLEST_STEP:
         raise UnsupportedError(f"a scale of {step:.3g} is too small for LiteRT to requantise")
+    if not _LARGEST_RESCALE**-2 <= x.quant.step / b.out.quant.step <= _LARGEST_RESCALE**2:  # too far for one stop
+        return b.quantize(b.as_float(x), b.out)
     between = _step_between(x.quant, b.out.quant)
     return b.quantize(x, b.out) if between is None else b.requantize(b.requantize(x, between), b.out.quant)
 

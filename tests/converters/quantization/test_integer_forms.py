@@ -58,6 +58,13 @@ def test_the_forms_leave_nothing_to_the_cpu_of_an_ethos_u(tmp_path):
     assert left_to_cpu("ethos-u", convert(source, target="ethos-u")) == 0
 
 
+@pytest.mark.parametrize(("first", "second"), [(1e-9, 0.05), (0.05, 1e-7)])
+def test_scales_that_are_worlds_apart_go_through_float(tmp_path, first, second):
+    x = stored(*SHAPE, dtype="int8")
+    quants = quant("x", "int8", first) | quant("y", "int8", second)
+    assert "DEQUANTIZE" in operators(check(qdq_file(tmp_path / "m.onnx", "y = Identity(x)", x, **quants), x))
+
+
 def test_slopes_that_eight_bits_cannot_hold_stay_float(tmp_path):
     x, quants = stored(*SHAPE, dtype="int8"), spanning("x", "int8", -3, 5) | spanning("y", "int8", -0.2, 0.2)
     slopes = np.float32([40, 0.05, -0.03, 0.07]).reshape(4, 1, 1)
