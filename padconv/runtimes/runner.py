@@ -17,9 +17,7 @@ from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.litert import LiteSession
 from padconv.runtimes.onnx_reference import ReferenceSession
 from padconv.runtimes.onnx_runtime import OnnxSession, loads_opset
-from padconv.runtimes.session import Kernels, Session, Values
-from padconv.runtimes.session import LoadError as LoadError
-from padconv.runtimes.session import RunError as RunError
+from padconv.runtimes.session import Kernels, LoadError, Session, Values
 from padconv.schemas.errors import PadconvError
 from padconv.schemas.graph import Graph, Tensor
 from padconv.schemas.model import Metadata, Model

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from padconv.schemas.report import Report
 
-# What Python and NumPy raise when a file's numbers contradict one another.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _MOST_REASONS = 2
 
 

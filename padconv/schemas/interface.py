@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from padconv.schemas.dim_names import evaluate_dim, variables_of
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Graph, SymbolicDim, Tensor
-from padconv.schemas.names import listed as listed
-from padconv.schemas.names import short_name
+from padconv.schemas.names import listed, short_name
 
 
 def find_input(inputs: Sequence[Tensor], name: str, aliases: Mapping[str, str]) -> Tensor:

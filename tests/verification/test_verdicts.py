@@ -213,7 +213,7 @@ def test_a_normalisation_that_cancels_is_no_fault_but_another_epsilon_is(tmp_pat
 
 
 def test_a_concatenation_that_rescales_a_broadcast_constant_may_round(tmp_path):
-    """A class token, on a grid of its own, joins the patches of each image of a dynamic batch."""
+    """A class token, on a scale of its own, joins the patches of each image of a dynamic batch."""
     text = """(float[n,3,40] x) => (float[n,4,40] y) {
         q = QuantizeLinear(x, joint, zero) d = DequantizeLinear(q, joint, zero)
         n = Shape<end=1>(x) shape = Concat<axis=0>(n, ones) e = Expand(token, shape)

@@ -10,7 +10,7 @@ from padconv.converters.ir.builder import Builder, Context
 from padconv.converters.ir.layout import Perm
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Graph, Node, Tensor, name_set
-from padconv.schemas.interface import listed
+from padconv.schemas.names import listed
 
 _PASSING = op_defs.ELEMENTWISE | op_defs.REDUCTIONS | name_set("Concat Split Slice Pad Tile Softmax LogSoftmax")
 
