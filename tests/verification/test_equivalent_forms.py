@@ -15,6 +15,7 @@ import padconv
 from padconv.formats.containers.source import open_one
 from padconv.runtimes import arithmetic, runner
 from padconv.runtimes.process import Worker
+from padconv.runtimes.session import LoadError
 from padconv.schemas.errors import InternalError
 from padconv.schemas.graph import Node
 from padconv.schemas.options import VerifyOptions
@@ -80,7 +81,7 @@ def test_a_conversion_that_is_newer_than_onnx_runtime_runs_at_an_older_opset(tmp
     class Old(runner.OnnxSession):
         def __init__(self, path, kernels):
             if onnx.load(path).opset_import[0].version > 14:
-                raise runner.LoadError("this opset is under development")
+                raise LoadError("this opset is under development")
             super().__init__(path, kernels)
 
     monkeypatch.setattr(runner, "OnnxSession", Old)

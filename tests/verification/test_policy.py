@@ -13,6 +13,7 @@ from support.running import data
 
 from padconv.formats.containers.source import open_one
 from padconv.runtimes import runner
+from padconv.runtimes.session import RunError
 from padconv.schemas.graph import Node
 from padconv.schemas.options import VerifyOptions
 from padconv.verification.compare.layerwise import LayerwiseComparison
@@ -125,7 +126,7 @@ def a_float16_output_that_tracing_moves(bench, share):
     links = [Link(a.inputs[0], b.inputs[0], "name")], [Link(a.outputs[0], b.outputs[0], "name")]
     try:
         return LayerwiseComparison(pair, *links).compare([trial]) is None
-    except runner.RunError:
+    except RunError:
         return False
 
 
