@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from padconv.converters.ir.builder import Context
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
+from padconv.schemas.names import listed
 
 _COMPUTE_NOTHING = name_set("QUANTIZE DEQUANTIZE SHAPE IF WHILE")
 
@@ -36,7 +37,7 @@ def _uses_floats(node: Node) -> bool:
 def note_float_nodes(nodes: Iterable[Node], context: Context) -> None:
     by_operator: dict[str, list[str]] = {}
     for node in nodes:
-        by_operator.setdefault(node.op, []).append(f"'{node.label}'")
+        by_operator.setdefault(node.op, []).append(node.label)
     if by_operator:
-        kinds = (f"{op} x{len(names)} ({', '.join(dict.fromkeys(names))})" for op, names in by_operator.items())
+        kinds = (f"{op} x{len(names)} ({listed(dict.fromkeys(names))})" for op, names in by_operator.items())
         context.note(f"these run in float: {'; '.join(kinds)}")
