@@ -29,6 +29,7 @@ _FEW_OPERATORS, _SAMPLES_OF_A_SMALL_MODEL = 8, 9
 # Attention takes time and memory with the square of the length, so a large model gets a shorter one.
 _LONGEST_WITH_ATTENTION, _LONGEST_WITH_MUCH_ATTENTION = 4096, 1024
 _MUCH_ATTENTION = 3  # layers
+_LONG_PREDICTION = 2**14  # output values from 8 tokens; behind each, a vocoder's inner tensors take about 250 kB
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,14 @@ class Search:
         return sizes.declared_shapes(self.links, implied, self.options.dims)
 
     def _first_size(self, plan: Sequence[Recipe]) -> tuple[list[Trial], _Attempt]:
-        return self._first_that_runs(self._first_attempts(), list(enumerate(plan)))
+        numbered = list(enumerate(plan))
+        trials, attempt = self._first_that_runs(self._first_attempts(), numbered)
+        predicted = max((value.size for trial in trials for value in trial.a.values()), default=0)
+        if attempt.sizing is sizes.SHORT and predicted > _LONG_PREDICTION:
+            with contextlib.suppress(Refusal):
+                fewer = numbered[: self.options.samples or self.generator.combinations]
+                return self._first_that_runs(self._attempts(iter([sizes.SHORTEST])), fewer)
+        return trials, attempt
 
     def _first_attempts(self) -> Iterator[_Attempt]:
         """A model that predicts its output's length, as a voice does, makes seconds of sound from a short input."""

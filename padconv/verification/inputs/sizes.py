@@ -28,6 +28,7 @@ class Sizing:
     length: int
     other: int
     lengths_at: Literal["any axis", "the last axis", "every axis"]
+    longer_by: int = 5  # at the second size
 
     def shapes(self, declared: Declared) -> Shapes:
         named: dict[str, int] = {}
@@ -66,11 +67,12 @@ class Sizing:
     def others(self) -> Iterator[Sizing]:
         """A second size. Odd lengths come first: a stride pads them differently."""
         for batch in (self.batch + 1, self.batch):
-            for more, other in ((5, 13), (32, 64), (self.length, self.other), (0, 0)):
+            for more, other in ((self.longer_by, 13), (32, 64), (self.length, self.other), (0, 0)):
                 yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
 
 
 SHORT = Sizing(1, 8, 12, "any axis")
+SHORTEST = Sizing(1, 3, 4, "any axis", longer_by=1)
 
 
 def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:

@@ -75,3 +75,14 @@ def test_lengths_that_an_attention_takes_fit_its_cache(tmp_path):
     report = verdict(source, convert(source))
     assert report.ok and len(report.shapes) == 2 and not report.warnings
     assert all(sizes["bias"] == [1, 2, sizes["q"][1], sizes["q"][1] + sizes["keys"][2]] for sizes in report.shapes)
+
+
+@pytest.mark.parametrize(("frames", "tokens"), [(10, [8, 13]), (4000, [3, 4])])
+def test_a_voice_gets_fewer_tokens_where_each_makes_much_sound(tmp_path, frames, tokens):
+    text = """(float[1,T] x, float speed) => (float[?] y) {
+        shape = Shape(x) n = Gather(shape, one) length = Cast<to=1>(n) usual = Mul(length, frames)
+        duration = Div(usual, speed) count = Cast<to=7>(duration) steps = Range(zero, count, one)
+        at = Cast<to=1>(steps) level = ReduceSum<keepdims=0>(x) y = Mul(at, level) }"""
+    source = onnx_file(tmp_path / "a.onnx", text, zero=np.int64(0), one=np.int64(1), frames=np.float32(frames))
+    report = verdict(source, convert(source))
+    assert report.ok and [sizes["x"][1] for sizes in report.shapes] == tokens
