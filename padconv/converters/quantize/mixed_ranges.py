@@ -23,7 +23,7 @@ def mixed_range_warnings(
     columns: Mapping[Tensor, Extremes],
 ) -> list[str]:
     """`columns` has the model's outputs, by their last axis."""
-    found = []
+    found: list[str] = []
     for node in nodes:
         quant = quants.get(node.output)
         if quant is None:

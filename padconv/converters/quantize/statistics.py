@@ -58,7 +58,7 @@ class Extremes:
     def _bounded(self, extremes: Array) -> Array:
         """Within the bounds, and on their own side of zero."""
         low, high = self.bounds
-        return np.maximum(np.clip(extremes, [[-high], [low]], [[-low], [high]]), 0)
+        return np.asarray(np.maximum(np.clip(extremes, [[-high], [low]], [[-low], [high]]), 0))
 
     @property
     def range(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The noise that each layer of a quantised model adds by itself, when it is given the float model's tensors."""
+"""The noise that each layer of a quantised model adds by itself, when both models give it the same input."""
 
 from __future__ import annotations
 
@@ -26,14 +26,25 @@ def layer_costs(
     links = _partners(pair, a, b, reference, free)
     links |= {link.b: link for link in outputs if link.b.producer and reference[link.a].size == free[link.b].size}
     given = [link for link in links.values() if link.b in b.users and b.holds_values(link.b, free[link.b])]
-    figures = {tensor: Figures() for tensor in links}
+    # Against A as it is; against A on B's rounded inputs; and the latter, as if B's range were wide enough.
+    with_inputs, own, unclipped = ({tensor: Figures() for tensor in links} for _ in range(3))
+    rounder = Tracer(pair.a.runner)
+    # Where B only rounds or moves a tensor that it was given, A has nothing to compute anew.
+    moved = {t for t in links if any(u in links and links[u].a is links[t].a for u in b.segment(t, links)[1])}
     for sample in samples:
         [reference] = a.run([sample])
         forced = {k.b: pair.for_b(k, reference[k.a], free[k.b].shape, free[k.b].dtype) for k in given}
         [candidate] = b.run([pair.feeds(inputs, sample)], [forced])
+        rounded = {k.a: pair.comparable(k, reference[k.a], forced[k.b])[1].astype(reference[k.a].dtype) for k in given}
+        [alike] = rounder.run([sample], [{t: value for t, value in rounded.items() if t not in pair.a.quants}])
         for tensor, link in links.items():
-            figures[tensor].add(*pair.comparable(link, reference[link.a], candidate[tensor]))
-    sqnrs = _as_seen_next(b, {tensor: each.sqnr for tensor, each in figures.items()})
+            with_inputs[tensor].add(*pair.comparable(link, reference[link.a], candidate[tensor]))
+            want, got = pair.comparable(link, (reference if tensor in moved else alike)[link.a], candidate[tensor])
+            quant = pair.b.quants.get(tensor)
+            own[tensor].add(want, got)
+            unclipped[tensor].add(want.clip(*quant.range) if quant and quant.axis is None else want, got)
+    later = _seen_next(b, {tensor: each.sqnr for tensor, each in with_inputs.items()})
+    sqnrs = {t: max(own[t].sqnr, min(unclipped[t].sqnr, later.get(t, -math.inf))) for t in links}
     found: dict[Node, LayerCost] = {}
     partners = {link.a for link in links.values()}
     for tensor in sorted(links, key=b.position):
@@ -50,18 +61,18 @@ def _partners(pair: Pair, a: Tracer, b: Tracer, reference: Values, free: Values)
     return {link.b: link for link in links if link is not None}
 
 
-def _as_seen_next(b: Tracer, sqnrs: Mapping[Tensor, float]) -> dict[Tensor, float]:
-    """A range may cut off what the next operator ignores anyway. Its input is cut off too, so harm would show there."""
-    after: dict[Tensor, list[float]] = {}
-    found = {}
+def _seen_next(b: Tracer, sqnrs: Mapping[Tensor, float]) -> dict[Tensor, float]:
+    """The worst SQNR of the operators that compute with each tensor.
+
+    A range may cut off what they ignore anyway. Their inputs are cut off too, so any harm shows there.
+    """
+    found: dict[Tensor, float] = {}
     for tensor in sorted(sqnrs, key=b.position, reverse=True):
-        found[tensor] = sqnrs[tensor]
-        if tensor in b.facts.quants and tensor in after:
-            found[tensor] = max(sqnrs[tensor], min(after[tensor]))
         nodes, starts = b.segment(tensor, sqnrs)
         only_moved = all(node.op in op_roles.COPIES for node in nodes)
+        sqnr = found.get(tensor, sqnrs[tensor]) if only_moved else sqnrs[tensor]
         for start in starts:
-            after.setdefault(start, []).append(found[tensor] if only_moved else sqnrs[tensor])
+            found[start] = min(found.get(start, math.inf), sqnr)
     return found
 
 
