@@ -14,7 +14,7 @@ from padconv.converters.backends.tflite import ir_to_tflite
 from padconv.converters.frontends.onnx import has_half_layers, onnx_to_ir
 from padconv.converters.frontends.tflite import tflite_to_ir
 from padconv.converters.hints import with_cures
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes import scale_parts, schedule
 from padconv.converters.passes.dequantize import dequantize
 from padconv.converters.passes.io_layout import move_layout

@@ -57,7 +57,7 @@ def _write(
     source: Source, output: Path, draft: Path, options: ConvertOptions, progress: Progress | None
 ) -> tuple[Conversion, Origin]:
     from padconv.converters import pipeline
-    from padconv.converters.ir.builder import Context
+    from padconv.converters.ir.context import Context
 
     context = Context(progress=progress) if progress else Context()
     with converting(source):

@@ -18,7 +18,7 @@ from padconv.schemas.report import Conversion
 from padconv.verification.job import Origin
 
 if TYPE_CHECKING:
-    from padconv.converters.ir.builder import Context
+    from padconv.converters.ir.context import Context
     from padconv.converters.pipeline import Imported
 
 Progress = Callable[[str, float], None]

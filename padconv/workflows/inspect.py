@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.pipeline import export_model, import_model, narrow, to_ir
 from padconv.formats import op_roles
 from padconv.formats.containers.source import Source, naming

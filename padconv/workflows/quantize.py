@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from padconv.converters import pipeline
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.quantize.quantizer import Quantizer, copy_graph, without_run_time_rounding
 from padconv.formats.containers.source import Source, scratch_folder
 from padconv.formats.samples import SampleSet, write_sample

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from padconv.converters import pipeline
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.formats.containers.source import Source
 from padconv.formats.staging import write_model
 from padconv.formats.ultralytics import Export, read_export, write_export

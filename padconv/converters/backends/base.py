@@ -10,7 +10,8 @@ import numpy as np
 from padconv.converters import registry
 from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Builder, Context, Value
+from padconv.converters.ir.builder import Builder, Value
+from padconv.converters.ir.context import Context
 from padconv.converters.quantize.half import survives_float16
 from padconv.converters.targets.profile import Profile, by_operator
 from padconv.schemas.errors import Refusals, UnsupportedError

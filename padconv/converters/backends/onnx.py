@@ -10,7 +10,7 @@ import numpy as np
 from padconv.converters import registry, weight_kernels
 from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.targets.profile import Profile
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor, name_set

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.schemas.errors import InvalidInputError, InvalidNodeError, Refusals, UnsupportedError
 from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 

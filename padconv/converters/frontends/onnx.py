@@ -11,7 +11,7 @@ import numpy as np
 from padconv.converters import registry
 from padconv.converters.frontends.base import Frontend
 from padconv.converters.frontends.checks import check_onnx_node
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.formats.onnx import standard as onnx_standard
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError

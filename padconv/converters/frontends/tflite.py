@@ -16,7 +16,7 @@ from padconv.converters.frontends.checks import check_tflite_node
 from padconv.converters.frontends.tflite_complex import complex_handler
 from padconv.converters.frontends.tflite_int32 import is_wide, rescale, without_wide_scale, without_wide_scales
 from padconv.converters.ir import layout, symbolic
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.formats import op_roles
 from padconv.formats.tflite.schema import UNREADABLE
 from padconv.schemas.errors import InvalidInputError, UnsupportedError

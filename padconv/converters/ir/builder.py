@@ -3,85 +3,23 @@
 from __future__ import annotations
 
 import copy
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from padconv.converters.ir import constant_folding, op_defs, shapes, symbolic
+from padconv.converters.ir.context import Context
+from padconv.converters.ir.lengths import Length, Size
 from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import ABSENT, FLOAT, INT64, Array, DType, Graph, Node, Tensor, element_count
 from padconv.schemas.pad import PadSpec, padded_axes
 from padconv.schemas.quantization import Quantization
 
-Length: TypeAlias = "int | Size"
 Value: TypeAlias = "Tensor | Size | float | Array | None"
-
-
-@dataclass
-class Context:
-    """What the stages of one conversion share."""
-
-    notes: dict[str, None] = field(default_factory=dict)
-    built_bytes: int = 0
-    half_weights: bool = False  # the source stores float16 weights, and so will the result
-    original_operators: frozenset[str] = frozenset()  # of the TFLite model that this is, or once was
-    progress: Callable[[str, float], None] = lambda stage, share: None
-
-    def note(self, text: str) -> None:
-        self.notes[text] = None
-
-
-class Size:
-    """A length that is known only at run time, with the arithmetic of an int. Division assumes it is not negative."""
-
-    def __init__(self, builder: Builder, tensor: Tensor) -> None:
-        self.builder, self.tensor = builder, tensor  # int64, of shape [1]
-        self.element: tuple[Tensor, int] | None = None  # the vector that it was taken from, and its place there
-
-    def _apply(self, op: str, a: Length, b: Length) -> Length:
-        if (op, b) in (("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1)):
-            return a
-        return self.builder.length(self.builder.op(op, a, b))
-
-    def __add__(self, other: Length) -> Length:
-        return self._apply("Add", self, other)
-
-    def __sub__(self, other: Length) -> Length:
-        return self._apply("Sub", self, other)
-
-    def __rsub__(self, other: Length) -> Length:
-        return self._apply("Sub", other, self)
-
-    def __neg__(self) -> Length:
-        return self._apply("Sub", 0, self)
-
-    def __mul__(self, other: Length) -> Length:
-        return self._apply("Mul", self, other)
-
-    def __floordiv__(self, other: Length) -> Length:
-        return self._apply("Div", self, other)
-
-    def __rfloordiv__(self, other: Length) -> Length:
-        return self._apply("Div", other, self)
-
-    def __mod__(self, other: Length) -> Length:
-        return self._apply("Mod", self, other)
-
-    def at_least(self, floor: Length) -> Length:
-        return self._apply("Max", self, floor)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-def product(lengths: Sequence[Length]) -> Length:
-    known: Length = math.prod(n for n in lengths if isinstance(n, int))
-    return functools.reduce(lambda a, b: b * a, [n for n in lengths if isinstance(n, Size)], known)
 
 
 class Builder:

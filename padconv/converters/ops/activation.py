@@ -11,7 +11,8 @@ from padconv.converters.backends.onnx import OnnxBackend
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import product
 from padconv.converters.ops.common.forms import merge_axes, one_hot, plain, requantize_to_output
 from padconv.converters.ops.transcendental import log1p_near_zero
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.attention_parts import check_rank, settle_cache
 from padconv.schemas.graph import FLOAT, INT64, Tensor
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from padconv.converters.frontends.onnx import OnnxFrontend
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.attention_cache import Heads, Step
 from padconv.converters.ops.attention_parts import (
     biased,

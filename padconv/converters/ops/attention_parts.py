@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.matmul import swapped
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import FLOAT, Dim, Tensor

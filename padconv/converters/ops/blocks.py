@@ -8,7 +8,8 @@ import math
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.registry import from_onnx, from_tflite, to_tflite
 from padconv.schemas.errors import InvalidInputError

@@ -14,7 +14,8 @@ from padconv.converters.backends.tflite_weights import bias_from_tflite, bias_to
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, Size
 from padconv.converters.ops.conv import finish, in_two_dimensions, known_attributes, tflite_options, tflite_window
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.schemas.errors import InvalidInputError

@@ -10,7 +10,8 @@ import numpy as np
 from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import product
 from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx, to_tflite

@@ -10,7 +10,8 @@ import numpy as np
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.ops.detection_soft import soft_suppression
 from padconv.converters.registry import from_onnx, from_tflite

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.ops.common.sampling import clamped, pixel_rows, taps, weighted_corners
 from padconv.converters.registry import from_onnx

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.loops import loop
 from padconv.schemas.graph import FLOAT, INT64, Tensor
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 from padconv.converters.frontends.onnx import OnnxFrontend
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError

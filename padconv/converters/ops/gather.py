@@ -7,7 +7,8 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import product
 from padconv.converters.ops.common.blockwise import gather_rows
 from padconv.converters.ops.common.forms import (
     coordinates_from_start,

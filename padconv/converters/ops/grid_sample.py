@@ -9,7 +9,8 @@ from typing import Any
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.common.sampling import clamped, last_cell, pixel_rows, taps, weighted_corners, zero_outside
 from padconv.converters.ops.conv import known_attributes
 from padconv.converters.registry import from_onnx

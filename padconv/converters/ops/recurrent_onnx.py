@@ -10,7 +10,8 @@ from typing import Any
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops import activation  # noqa: F401 (it fills the table that _ACTIVATIONS reads)
 from padconv.converters.ops.common.loops import scan
 from padconv.converters.registry import from_onnx

@@ -11,7 +11,8 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.common.forms import merge_axes, requantize_to_output, runs
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
 from padconv.formats.onnx.types import dtype_of

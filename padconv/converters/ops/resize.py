@@ -14,7 +14,8 @@ from padconv.converters.backends.tflite import TFLiteBackend
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Length, Size
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, Size
 from padconv.converters.ops.common.forms import requantize_to_output
 from padconv.converters.ops.common.sampling import clamped, inside, probe_sizes, taps, tflite_nearest
 from padconv.converters.registry import from_onnx, from_tflite, keywords, to_onnx, to_tflite

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Length
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.forms import check_unroll_limit
 from padconv.converters.registry import from_onnx
 from padconv.schemas.errors import InvalidInputError, UnsupportedError

@@ -8,7 +8,8 @@ from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.frontends.tflite_complex import complex_of
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.fourier import Pair, transform
 from padconv.converters.ops.matmul import matmul
 from padconv.converters.registry import from_onnx, from_tflite

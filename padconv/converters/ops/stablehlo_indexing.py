@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.stablehlo import check_same_type, combiner_of
 from padconv.converters.registry import from_tflite
 from padconv.schemas.errors import InvalidInputError, UnsupportedError

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from padconv.converters.frontends.tflite import TFLiteFrontend
 from padconv.converters.ir import layout, symbolic
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.ops.common.forms import lowest
 from padconv.converters.ops.stablehlo import check_same_type, combine, combiner_of
 from padconv.converters.registry import from_tflite

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 
 # Their results stay within their quantised range anyway.

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rewriter, rewrite
 from padconv.schemas.graph import ABSENT, FLOAT, INT64, Array, Graph, Node, Tensor

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from padconv.converters.ir import layout, op_defs
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.converters.ir.layout import Perm
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Graph, Node, Tensor, name_set

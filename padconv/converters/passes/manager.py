@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.ir.printer import graph_lines
 from padconv.converters.ir.validate import validate
 from padconv.converters.passes.rewriter import Rule, rewrite

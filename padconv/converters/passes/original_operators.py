@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.rewriter import prune
 from padconv.schemas.graph import FLOAT, INT32, Graph, Node, Tensor
 

@@ -9,7 +9,8 @@ from typing import Any
 from padconv.converters import registry
 from padconv.converters.frontends.base import adopt_name
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Context, Value
+from padconv.converters.ir.builder import Builder, Value
+from padconv.converters.ir.context import Context
 from padconv.schemas.graph import Array, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from padconv.converters.ir import layout, op_defs, symbolic
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.ir.layout import Perm
 from padconv.converters.passes.rewriter import Rewriter, Rule, keeps_quant, rewrite
 from padconv.converters.passes.simplify import RULES as SIMPLIFY

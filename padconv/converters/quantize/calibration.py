@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from padconv.converters.backends.onnx import ir_to_onnx, needed_opset
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.targets.choice import profile_for
 from padconv.formats.containers.source import scratch_folder
 from padconv.formats.samples import SampleSet

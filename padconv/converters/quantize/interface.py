@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
 from padconv.schemas.quantization import Quantization

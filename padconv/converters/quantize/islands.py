@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor, name_set
 from padconv.schemas.names import listed
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, MutableMapping
 
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.converters.quantize.statistics import Extremes
 from padconv.schemas.graph import Graph, Node, Tensor
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes import fold_affine
 from padconv.converters.passes.integer_wide import padding_correction
 from padconv.converters.passes.rewriter import Rewriter, Rule, rewrite

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import checkpoint
 from padconv.converters.pipeline import Imported, import_model
 from padconv.converters.quantize import plan

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.quantize import layers, plan, ranges
 from padconv.converters.quantize.calibration import Calibration
 from padconv.converters.quantize.equalization import equalize

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes import simplify
 from padconv.converters.passes.manager import Pass
 from padconv.converters.targets.profile import Profile

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from padconv.converters.ir.builder import Context, product
+from padconv.converters.ir.context import Context
+from padconv.converters.ir.lengths import product
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rewriter, rewrite
 from padconv.converters.targets import onnx_runtime

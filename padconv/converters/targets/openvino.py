@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass, rule_pass
 from padconv.converters.passes.rewriter import Rewriter
 from padconv.converters.targets import onnx_runtime

@@ -8,7 +8,8 @@ from support.running import convert
 
 import padconv
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.converters.ir.validate import InvalidGraphError, validate
 from padconv.converters.passes import schedule
 from padconv.converters.passes.manager import Pass

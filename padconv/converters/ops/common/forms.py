@@ -9,7 +9,8 @@ import numpy as np
 
 from padconv.converters.backends.base import Backend
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Length, Value, product
+from padconv.converters.ir.builder import Builder, Value
+from padconv.converters.ir.lengths import Length, product
 from padconv.converters.registry import Handler
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError

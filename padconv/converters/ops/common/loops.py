@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.schemas.errors import DynamicShapeError, InvalidInputError, UnsupportedError
 from padconv.schemas.graph import BOOL, INT64, OPAQUE, Dim, Graph, Shape, SymbolicDim, Tensor
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.schemas.graph import Tensor
 from padconv.schemas.window import at_least
 

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Builder, Length, product
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length, product
 from padconv.schemas import limits
 from padconv.schemas.errors import UnsupportedError
 from padconv.schemas.graph import FLOAT, INT32, INT64, Dim, Tensor

@@ -6,7 +6,8 @@ import functools
 import math
 
 from padconv.converters.ir import layout, symbolic
-from padconv.converters.ir.builder import Builder, Length
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.forms import check_unroll_limit, lowest
 from padconv.schemas import limits
 from padconv.schemas.graph import Tensor

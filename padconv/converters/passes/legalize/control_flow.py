@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Sequence
 
 from padconv.converters.ir import op_defs, symbolic
-from padconv.converters.ir.builder import Builder, Context
+from padconv.converters.ir.builder import Builder
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import prune
 from padconv.schemas.graph import ABSENT, INT64, Graph, Node, Tensor, name_set

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from padconv.converters.ir import op_defs
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rewriter, rewrite
 from padconv.schemas.graph import FLOAT, Array, Graph, Node, Tensor, name_set

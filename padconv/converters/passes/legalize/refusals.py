@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from padconv.converters.ir import symbolic
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.schemas.errors import DynamicShapeError, Refusals, UnsupportedError
 from padconv.schemas.graph import ABSENT, Graph, Node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from padconv.converters.ir.builder import Context
+from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import prune
 from padconv.schemas.graph import FLOAT, Graph, Node, Tensor
