@@ -146,7 +146,7 @@ class Examination:
             return found
         trials = outputs.trials if pair.stateful else [outputs.worst(link)[1]]
         try:
-            for results in noisy_runs(self.layerwise, [trial.sample for trial in trials]):
+            for results in noisy_runs(self.layerwise, [trial.sample for trial in trials], not found.gap.allowed):
                 moved = largest_change(pair.a, link.a, [trial.a for trial in trials], results)
                 if moved and not found.gap.allowed:  # a label that changes at all may change to any other
                     moved = math.inf

@@ -24,8 +24,11 @@ _STEPS = 0.75  # a third of the values then move by a step: twice the variance o
 _TABLE = 1021  # noise is a function of the value, as rounding is, so that a flat region moves as one
 
 
-def noisy_runs(layerwise: LayerwiseComparison, samples: Sequence[Values]) -> Iterator[list[Values]]:
-    """A's outputs on these samples, again and again, with new noise on each tensor where B was seen to differ."""
+def noisy_runs(layerwise: LayerwiseComparison, samples: Sequence[Values], breaks_ties: bool) -> Iterator[list[Values]]:
+    """A's outputs on these samples, again and again, with new noise on each tensor where B was seen to differ.
+
+    Equal quantised values move as one, unless `breaks_ties`: before they were rounded, they may have been unequal.
+    """
     pair, tracer = layerwise.pair, layerwise.a
     traced = tracer.run(samples)
     checks = {
@@ -38,7 +41,8 @@ def noisy_runs(layerwise: LayerwiseComparison, samples: Sequence[Values]) -> Ite
     rng = np.random.default_rng(pair.options.seed)
     for _ in range(_DRAWS):
         feeds = [
-            sample | {ports[t]: _noise(pair, check, values[t], ports[t], rng) for t, check in checks.items()}
+            sample
+            | {ports[t]: _noise(pair, check, values[t], ports[t], rng, breaks_ties) for t, check in checks.items()}
             for sample, values in zip(samples, traced)
         ]
         yield pair.a.runner.run_graph(graph, feeds)
@@ -89,14 +93,16 @@ def _onnx_addition(tensor: Tensor, noise: Tensor, value: Array) -> list[Node]:
     return nodes
 
 
-def _noise(pair: Pair, check: Check, value: Array, port: Tensor, rng: np.random.Generator) -> Array:
+def _noise(pair: Pair, check: Check, value: Array, port: Tensor, rng: np.random.Generator, breaks_ties: bool) -> Array:
     """As large as the operator's error was seen to be. Values that a clip holds at the least one stay there."""
     step = pair.step(check.link)
     if step is None:
         noise = _coherent(value.shape, rng) * check.gap.error
     else:
         table = rng.uniform(-_STEPS, _STEPS, _TABLE).astype(FLOAT) * max(check.gap.error / step, 1)
-        if value.dtype.kind == "f":
+        if breaks_ties:
+            noise = np.rint(rng.choice(table, value.shape)) * (step if value.dtype.kind == "f" else 1)
+        elif value.dtype.kind == "f":
             noise = table[np.nan_to_num(value / step).astype(np.int64) % _TABLE] * step
         else:
             noise = np.rint(table)[value.astype(np.int32) % _TABLE]

@@ -82,10 +82,18 @@ def test_io_type_gives_a_quantised_model_integer_ports(tmp_path, io_type, shift)
     source = onnx_file(tmp_path / "m.onnx", FLOAT_PORTS, **quant("x", "int8", 0.02, 5), **quant("y", "int8", 0.04, -99))
     result, steps = padconv.onnx_to_tflite(source, io_type=io_type), stored(2, 9, dtype="int8").astype(np.int32)
     assert result.verified
-    want, label = run(source, (np.float32(0.02) * (steps - 5)).astype(np.float32), optimised=False)
+    want, _ = run(source, (np.float32(0.02) * (steps - 5)).astype(np.float32), optimised=False)
     got = run(result.output, (steps + shift).astype(io_type))
     assert_same(got[:1], [(np.rint(want / 0.04) - 99 + shift).astype(io_type)], steps=1)
-    assert_same(got[1:], [label])
+    assert_same(got[1:], [np.argmax(got[0], axis=1)])
+
+
+def test_rounding_excuses_a_tie_between_labels_but_no_other_rule_for_ties(tmp_path):
+    scales = quant("x", "int8", 0.02, 5) | quant("y", "int8", 0.04, -99)
+    source = onnx_file(tmp_path / "m.onnx", FLOAT_PORTS, **scales)
+    last = onnx_file(tmp_path / "last.onnx", FLOAT_PORTS.replace("axis=1", "axis=1, select_last_index=1"), **scales)
+    assert padconv.verify(source, convert(source)).ok
+    assert padconv.verify(source, convert(last)).verdict == "mismatch"
 
 
 @pytest.mark.parametrize("dequantize", [False, True])
