@@ -25,4 +25,5 @@ STANDARDISED = Recipe((-4, 4), "waves", "anywhere")  # reaches the tails of acti
 AUDIO = Recipe((-32768, 32767), "waves", "right", 2**30, wide=True)  # float32 holds no odd integer above 2^24
 EXPECTED = Recipe(None, "patches", "left")
 TIMESTAMPS = Recipe((1.7e9, 1.7e9 + 1000), "noise", "none", 2**41, wide=True)  # seconds, and milliseconds
+FAINT = Recipe((-0.2, 0.2), "noise", "none")  # as a voice's style vector is; a larger one predicts seconds of noise
 POSITIVE = Recipe((0.05, 2), "waves", "right")  # for a model whose outputs are no numbers otherwise

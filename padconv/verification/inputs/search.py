@@ -110,13 +110,13 @@ class Search:
 
     def _first_size(self, plan: Sequence[Recipe]) -> tuple[list[Trial], _Attempt]:
         numbered = list(enumerate(plan))
-        trials, attempt = self._first_that_runs(self._first_attempts(), numbered)
-        predicted = max((value.size for trial in trials for value in trial.a.values()), default=0)
-        if attempt.sizing is sizes.SHORT and predicted > _LONG_PREDICTION:
+        if self.generator.predicts_sizes and sizes.is_dynamic(self.declared):
             with contextlib.suppress(Refusal):
-                fewer = numbered[: self.options.samples or self.generator.combinations]
-                return self._first_that_runs(self._attempts(iter([sizes.SHORTEST])), fewer)
-        return trials, attempt
+                probe, _ = self._first_that_runs(self._attempts(iter([sizes.SHORT])), numbered[:1])
+                if any(value.size > _LONG_PREDICTION for trial in probe for value in trial.a.values()):
+                    fewer = numbered[: self.options.samples or self.generator.combinations]
+                    return self._first_that_runs(self._attempts(iter([sizes.SHORTEST])), fewer)
+        return self._first_that_runs(self._first_attempts(), numbered)
 
     def _first_attempts(self) -> Iterator[_Attempt]:
         """A model that predicts its output's length, as a voice does, makes seconds of sound from a short input."""
@@ -153,6 +153,8 @@ class Search:
 
     def _run(self, attempt: _Attempt, plan: Sequence[tuple[int, Recipe]]) -> list[Trial]:
         """The samples that run. Generated integers and flags may be invalid, so not all of them have to."""
+        if attempt.sizing.faint:
+            plan = [(number, recipes.FAINT) for number, _ in plan]
         trials = (self.generator.trial(attempt.shapes, number, recipe, attempt.integers) for number, recipe in plan)
         if self.pair.stateful:
             return run_both(self.pair, self.links, list(trials))

@@ -29,6 +29,7 @@ class Sizing:
     other: int
     lengths_at: Literal["any axis", "the last axis", "every axis"]
     longer_by: int = 5  # at the second size
+    faint: bool = False  # its floats are small, since they too decide how long the output is
 
     def shapes(self, declared: Declared) -> Shapes:
         named: dict[str, int] = {}
@@ -72,7 +73,7 @@ class Sizing:
 
 
 SHORT = Sizing(1, 8, 12, "any axis")
-SHORTEST = Sizing(1, 3, 4, "any axis", longer_by=1)
+SHORTEST = Sizing(1, 3, 4, "any axis", longer_by=1, faint=True)
 
 
 def _size(dim: Dim, guess: int, named: Mapping[str, int]) -> int:
