@@ -55,7 +55,7 @@ def if_from_onnx(b: OnnxFrontend, condition: Tensor, *, then_branch: Graph, else
 
 def _stays_true(body: Graph) -> bool:
     condition = body.outputs[0]
-    while condition.producer is not None and condition.op in ("Identity", "Cast"):
+    while condition.producer is not None and condition.op in ("Identity", "Cast") and condition.producer.inputs:
         condition = condition.producer.inputs[0]
     return condition is body.inputs[1] or bool(condition.scalar())
 

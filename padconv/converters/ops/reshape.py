@@ -67,7 +67,15 @@ from_onnx("Unsqueeze")(lambda b, x, given=None, *, axes=(): b.unsqueeze(x, *(axe
 from_onnx("Transpose")(lambda b, x, *, perm=None: b.transpose(x, range(x.rank)[::-1] if perm is None else perm))
 from_onnx("Concat")(lambda b, *parts, axis=1: b.concat(parts, axis))
 from_onnx("Expand")(lambda b, x, shape: b.expand(x, shape))
-from_onnx("Tile")(lambda b, x, repeats: b.op("Tile", x, repeats))
+
+
+@from_onnx("Tile")
+def tile_from_onnx(b: Builder, x: Tensor, repeats: Tensor) -> Tensor:
+    if repeats.dtype.kind not in "iu" or repeats.rank != 1:
+        raise InvalidInputError("its repeats are not a vector of whole numbers")
+    return b.op("Tile", x, repeats)
+
+
 from_onnx("Shape")(lambda b, x, *, start=0, end=symbolic.END: b.slice(b.op("Shape", x), 0, start, end))
 from_onnx("Size")(lambda b, x: b.scalar(product(b.sizes(x))))
 

@@ -167,7 +167,7 @@ def upsample_from_onnx(
     b: OnnxFrontend, x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Tensor:
     factors = Tensor.constant(scales, FLOAT) if given is None else given
-    if mode == "nearest" and (factors.data is None or factors.data.min() < 1) and b.source.op == "Resize":
+    if mode == "nearest" and (factors.data is None or (factors.data < 1).any()) and b.source.op == "Resize":
         raise UnsupportedError(
             "before opset 11, the standard does not say which cells a shrinking nearest resize reads"
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from padconv.converters.frontends.tflite import TFLiteFrontend, variable_key
 from padconv.converters.ir import symbolic
 from padconv.converters.registry import from_tflite
-from padconv.schemas.errors import UnsupportedError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import Graph, Shape, Tensor
 from padconv.schemas.model import State
 
@@ -29,6 +29,8 @@ def _current(b: TFLiteFrontend, key: str, shape: Shape, declared: Tensor) -> Ten
     if b.depth:
         raise UnsupportedError("a variable that changes is first used inside IF or WHILE")
     if key not in b.variables:
+        if declared.dtype.kind not in "biuf":
+            raise InvalidInputError("its variable holds no numbers")
         b.variables[key] = b.full(symbolic.fixed_shape(shape), 0, declared.dtype)
     start = b.requantize(b.variables[key], declared.quant)
     if start.data is None:

@@ -16,6 +16,7 @@ from padconv.converters.ir.builder import Builder
 from padconv.converters.ir.context import Context
 from padconv.converters.passes.manager import Pass
 from padconv.converters.passes.rewriter import Rewriter, rewrite
+from padconv.schemas import limits
 from padconv.schemas.graph import ABSENT, FLOAT, INT64, Array, Graph, Node, Tensor
 
 _SWAP = (1, 0, 2)  # between time first and batch first
@@ -93,7 +94,7 @@ def _runs_backward(b: Builder, index: Tensor, step: Tensor, count: int | None) -
     """None if the loop reads its sequence in neither direction."""
     if index is step:
         return False
-    rows = _at_steps(b.nested(), index, step, count).data if count else None
+    rows = _at_steps(b.nested(), index, step, count).data if count and count <= limits.BUILT_ELEMENTS else None
     if rows is None or count is None:
         return None
     return {tuple(range(count)): False, tuple(reversed(range(count))): True}.get(tuple(rows.reshape(-1).tolist()))
