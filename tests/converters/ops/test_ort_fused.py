@@ -242,6 +242,9 @@ def test_blocks_of_channels_from_the_highest_optimisation_level(tmp_path):
     assert set(BLOCKED_OPERATORS.split()) <= found
 
 
+CHANNELS_LAST_OPERATORS = "com.microsoft.QLinearConv"
+
+
 def test_a_quantised_network_that_the_optimiser_moved_to_channels_last(tmp_path):
     text = """(uint8[1,8,9,7] x) => (uint8[1,16,1,1] y) {
         a = QLinearConv<pads=[1,0,1,1]>(x, s, z, w, ws, z, s, z)
