@@ -12,7 +12,7 @@ from typing import Any
 from padconv.converters.frontends.onnx import OnnxFrontend
 from padconv.converters.ir.builder import Builder
 from padconv.converters.ops.activation import softmax
-from padconv.converters.ops.conv import conv_from_onnx
+from padconv.converters.ops.conv import conv_from_onnx, known_attributes
 from padconv.converters.ops.matmul import matmul, swapped
 from padconv.converters.ops.quantized import dequantize, quantize
 from padconv.converters.registry import from_onnx
@@ -63,6 +63,7 @@ def _in_layout(b: Builder, x: Tensor, channels_last: int, apply: Callable[[Tenso
 
 @from_onnx("QLinearConv", _MS + "QLinearConv")
 def qlinear_conv_from_onnx(b: OnnxFrontend, *inputs: Tensor | None, channels_last: int = 0, **attrs: Any) -> Tensor:
+    known_attributes(attrs, "group")
     given = _Operands(b, inputs)
     weights, bias = given.real(3, axis=0), given.bias(8)
     y = _in_layout(b, given.real(0), channels_last, lambda x: conv_from_onnx(b, x, weights, bias, **attrs))
