@@ -1,8 +1,8 @@
 """The ranks and types that operators demand of their inputs. Neither format's schema states the ranks.
 
 A row has a word for each input. `4` is a rank, `2+` the least one, `0-1` a range, `one` a single element and `*`
-anything. A letter in front asks for integers (`i`), for floats or quantised values (`f`), or for booleans (`b`). An
-input may be left out, unless its word ends in `!`.
+anything. A letter in front asks for integers (`i`), for floats or quantised values (`f`), for any number (`n`), or
+for booleans (`b`). An input may be left out, unless its word ends in `!`.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from padconv.schemas import limits
 from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import ABSENT, Tensor, name_set
 
-_WORD = re.compile(r"(?P<kind>[ifb]?)(?:(?P<least>\d)(?P<more>\+|-\d)?|(?P<single>one)|\*)(?P<required>!?)")
-_KINDS = {"i": ("iu", "an integer"), "f": ("fV", "a float"), "b": ("b", "a boolean")}
+_WORD = re.compile(r"(?P<kind>[ifnb]?)(?:(?P<least>\d)(?P<more>\+|-\d)?|(?P<single>one)|\*)(?P<required>!?)")
+_KINDS = {"i": ("iu", "an integer"), "f": ("fV", "a float"), "n": ("iufcV", "a numeric"), "b": ("b", "a boolean")}
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ TFLITE = _table(
         "ONE_HOT": "i* ione one one",
         "FILL": "i1 one",
         "RANGE": "one! one! one!",
+        "NEG SIGN": "n*",
+        "SUB": "n* n*",
         "BROADCAST_ARGS": "i1! i1!",
         "SEGMENT_SUM": "1+ i1",
         "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN": "1+ i* ione",

@@ -121,6 +121,8 @@ def lrn_from_tflite(
 def lrn_from_onnx(
     b: OnnxFrontend, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Tensor:
+    if size < 1:
+        raise InvalidInputError(f"its size is {size}, and has to be positive")
     if size % 2 and x.rank == 4:
         return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
     return _local_response(b, x, size, alpha, beta, bias)

@@ -34,8 +34,8 @@ from_tflite("DENSIFY")(lambda b, x: x)  # the reader has made it dense
 
 @from_tflite("RANGE")
 @from_onnx("Range")
-def arange(b: Builder, *bounds: Tensor, stash_type: int = 1) -> Tensor:
-    return b.op("Range", *(b.reshape(bound, []) for bound in bounds))
+def arange(b: Builder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    return b.op("Range", *(b.reshape(bound, []) for bound in (start, limit, delta)))
 
 
 @from_tflite("RESHAPE")

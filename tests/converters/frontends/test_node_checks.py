@@ -66,6 +66,8 @@ def test_a_subnormal_scale_between_two_quantisations(tmp_path):
     ("op", "operands", "told"),
     [
         ("ADD", lambda x: [x], "its input 1 is missing"),
+        ("NEG", lambda x: [constant([True], np.bool_)], "its input 0 is bool, where a numeric type"),
+        ("RANGE", lambda x: [constant(1, np.int32)] * 5, "it has 5 inputs"),
         ("ABS", lambda x: [x, x], "it has 2 inputs"),
         ("CONV_2D", lambda x: [x, x], "its input 0 cannot have 2 axes"),
         ("GATHER", lambda x: [x, constant([0.5], np.float32)], "its input 1 is float32, where an integer type"),
