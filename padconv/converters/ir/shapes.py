@@ -225,6 +225,8 @@ def gemm(x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     _same_type(x, weights)
     outputs, inputs = weights.shape
     _agree(x.shape[-1], inputs, "the inner dimensions")
+    if bias and bias[0].rank == 1 and bias[0].shape[0] != 1:
+        _agree(bias[0].shape[0], outputs, "the lengths of the bias and the result")
     return _shaped(x, (*x.shape[:-1], outputs))
 
 

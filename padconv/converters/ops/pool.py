@@ -29,6 +29,7 @@ from padconv.converters.ops.conv import (
 )
 from padconv.converters.ops.unpool import max_positions
 from padconv.converters.registry import from_onnx, from_tflite, to_onnx, to_tflite
+from padconv.schemas.errors import InvalidInputError
 from padconv.schemas.graph import Tensor
 from padconv.schemas.quantization import Quantization
 from padconv.schemas.window import WindowPadding
@@ -72,6 +73,8 @@ def average_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, count_include_pad: int
 
 @from_onnx("LpPool")
 def lp_pool_from_onnx(b: OnnxFrontend, x: Tensor, *, p: float = 2, **attrs: Any) -> Tensor:
+    if not p > 0:
+        raise InvalidInputError(f"its p is {p}, and has to be positive")
     known_attributes(attrs, "ceil_mode")
 
     def apply(x: Tensor, window: WindowPadding) -> Tensor:

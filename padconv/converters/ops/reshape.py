@@ -48,7 +48,8 @@ def reshape_from_tflite(
 
 
 @from_tflite("BROADCAST_ARGS")
-def broadcast_args_from_tflite(b: TFLiteFrontend, *shapes: Tensor) -> Tensor:
+def broadcast_args_from_tflite(b: TFLiteFrontend, one: Tensor, other: Tensor) -> Tensor:
+    shapes = one, other
     rank = max(symbolic.fixed(shape.shape[0]) for shape in shapes)
     first, second = (b.concat([b.full([rank - symbolic.fixed(s.shape[0])], 1, s.dtype), s], 0) for s in shapes)
     return b.where(b.op("Equal", first, 1), second, first)

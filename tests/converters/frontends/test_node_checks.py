@@ -67,6 +67,7 @@ def test_a_subnormal_scale_between_two_quantisations(tmp_path):
     [
         ("ADD", lambda x: [x], "its input 1 is missing"),
         ("NEG", lambda x: [constant([True], np.bool_)], "its input 0 is bool, where a numeric type"),
+        ("BROADCAST_ARGS", lambda x: [constant([1], np.int32)] * 3, "it has 3 inputs"),
         ("RANGE", lambda x: [constant(1, np.int32)] * 5, "it has 5 inputs"),
         ("ABS", lambda x: [x, x], "it has 2 inputs"),
         ("CONV_2D", lambda x: [x, x], "its input 0 cannot have 2 axes"),
