@@ -144,3 +144,23 @@ def test_what_only_litert_does_with_an_empty_tensor_is_refused(tmp_path, op, sha
     node = Node(op, [x, constant(shape, np.int32)] if shape else [x], [y], attrs)
     with pytest.raises(padconv.UnsupportedError, match=told):
         padconv.tflite_to_onnx(tflite_file(tmp_path / "m.tflite", [x], [node]), verify=False)
+
+
+def test_a_layer_after_a_change_of_scale_keeps_its_bias_under_onnx_runtimes_optimiser(tmp_path):
+    x, coarser = tensor("x", (2, 3), np.int8, 0.003, -128), tensor("coarser", (2, 3), np.int8, 0.004, -128)
+    weights, bias = constant([[50, 45, -127]], np.int8, 0.004), constant([-12000], np.int32, 0.004 * 0.004)
+    layer = Node("FULLY_CONNECTED", [coarser, weights, bias], [tensor("y", (2, 1), np.int8, 0.002, 100)])
+    source = tflite_file(tmp_path / "m.tflite", [x], [Node("QUANTIZE", [x], [coarser]), layer])
+    check(source, np.int8([[-128, -128, -128], [-128, 45, -128]]), want=[np.int8([[4], [51]])], steps=1)
+
+
+def test_a_branch_whose_result_has_another_scale_than_its_operators_is_refused(tmp_path):
+    x, first, second, y = (tensor(name, (2, 3), np.int8, 0.03) for name in ("x", "first", "second", "y"))
+    flag, larger = tensor("flag", (), bool), tensor("larger", (2, 3), np.int8, 0.35, -128)
+    branches = {
+        "then_graph": Graph([first], [], [first]),
+        "else_graph": Graph([second], [Node("EXP", [second], [larger])], [larger]),
+    }
+    source = tflite_file(tmp_path / "m.tflite", [flag, x], [Node("IF", [flag, x], [y], branches)])
+    with pytest.raises(padconv.UnsupportedError, match="'y' has another scale inside the subgraph"):
+        padconv.tflite_to_onnx(source, verify=False)

@@ -13,15 +13,27 @@ from padconv.converters.ir.builder import Builder
 from padconv.converters.ir.lengths import Length
 from padconv.converters.ops.common.loops import branch, loop
 from padconv.converters.registry import from_tflite, to_onnx, to_tflite
-from padconv.schemas.errors import InvalidInputError
+from padconv.schemas.errors import InvalidInputError, UnsupportedError
 from padconv.schemas.graph import INT32, Dim, Graph, SymbolicDim, Tensor
 from padconv.schemas.window import at_least
+
+
+def _check_scales(*lists: Sequence[Tensor]) -> None:
+    """LiteRT passes the stored integers into and out of a subgraph, so a scale that changes there changes the value."""
+    for tensors in zip(*lists):
+        quants = [tensor.quant for tensor in tensors if tensor.quant]
+        if any(quant != quants[0] for quant in quants):
+            raise UnsupportedError(
+                f"'{tensors[0].name}' has another scale inside the subgraph; quantise it with one scale on both sides"
+            )
 
 
 @from_tflite("IF")
 def if_from_tflite(
     b: TFLiteFrontend, condition: Tensor, *arguments: Tensor, then_graph: Graph, else_graph: Graph
 ) -> list[Tensor]:
+    _check_scales(b.source.inputs[1:], then_graph.inputs, else_graph.inputs)
+    _check_scales(b.source.outputs, then_graph.outputs, else_graph.outputs)
     return branch(b, condition, lambda c: c.inline(then_graph, arguments), lambda c: c.inline(else_graph, arguments))
 
 
@@ -32,6 +44,7 @@ def while_from_tflite(b: TFLiteFrontend, *values: Tensor, cond_graph: Graph, bod
         raise InvalidInputError(
             f"it has {len(values)} values, so its body needs that many inputs and outputs, and its condition one output"
         )
+    _check_scales(b.source.inputs, cond_graph.inputs, body_graph.inputs, body_graph.outputs, b.source.outputs)
     moving = [i for i, (x, y) in enumerate(zip(body_graph.inputs, body_graph.outputs, strict=True)) if x is not y]
 
     def merged(c: Builder, carried: Sequence[Tensor]) -> list[Tensor]:

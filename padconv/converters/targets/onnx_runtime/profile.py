@@ -106,6 +106,22 @@ def _requantizations_for_subgraphs(graph: Graph) -> list[Node]:
     ]
 
 
+def _changes_of_scale(graph: Graph) -> list[Node]:
+    """ONNX Runtime merges two pairs of QuantizeLinear and DequantizeLinear in a row into one with a third scale.
+
+    That skips a rounding, and a layer after them then reads its bias at the wrong scale.
+    """
+    return [
+        node
+        for node in graph.nodes
+        if node.op == "QuantizeLinear"
+        and node.inputs[0].op == "DequantizeLinear"
+        and (first := node.inputs[0].producer) is not None
+        and first.inputs[0].op == "QuantizeLinear"
+        and first.inputs[0].stored == node.output.stored
+    ]
+
+
 PROFILE = Profile(
     engine="ONNX Runtime",
     format="onnx",
@@ -128,5 +144,6 @@ PROFILE = Profile(
         Pass("protect resizes", _protect_resizes),
         Pass("keep constants in subgraphs", _keep_constants_in_subgraphs),
         fusion_barrier("keep requantisations before subgraphs", _requantizations_for_subgraphs),
+        fusion_barrier("keep changes of scale", _changes_of_scale),
     ),
 )
