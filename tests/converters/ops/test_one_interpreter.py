@@ -113,6 +113,8 @@ def test_every_call_is_right(tmp_path, nodes, lengths):
         "y = MaxPool<kernel_shape=[2,2]>(p)",
         "y = AveragePool<kernel_shape=[2,2], pads=[1,0,0,0]>(p)",
         "y, _ = TopK(p, two)",
+        "y = Softmax<axis=0>(p)",
+        "y = LogSoftmax<axis=0>(p)",
         "f = Flatten(p) a = Flatten(x) t = Transpose(a) y = MatMul(f, t)",
         "f = Flatten(p) t = Transpose(f) y = MatMul(f, t)",
         "f = Flatten(p) t = Transpose(f) y = MatMul(t, f)",

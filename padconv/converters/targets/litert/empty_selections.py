@@ -2,10 +2,13 @@
 
 On an empty batch, XNNPACK's convolutions and pools leave their output shape unset, and report no error. They are padded
 after any operator that may leave no rows. Its product of two run-time matrices stops with an error if either is empty.
-That is padded only after a selection by value, because transformers slice by size in every layer.
+LiteRT's softmax crashes on an empty axis. Those two are padded only after a selection by value, because transformers
+slice by size in every layer.
 """
 
 from __future__ import annotations
+
+import math
 
 from padconv.converters.ir import symbolic
 from padconv.converters.ir.context import Context
@@ -54,9 +57,21 @@ def _product(b: Rewriter, node: Node) -> Tensor | None:
     return result
 
 
+def _softmax(b: Rewriter, node: Node) -> Tensor | None:
+    """Append a score of -inf, which changes no other probability, and slice it off the result."""
+    x, axis = node.inputs[0], node.attrs["axis"]
+    if isinstance(x.shape[axis], int):
+        return None
+    [result] = b.copy(node, b.pad_axes(b.requantize(x, None), {axis: (0, 1)}, fill=-math.inf))
+    return b.requantize(b.slice(result, axis, 0, -1), node.output.quant)
+
+
+_AFTER_A_SELECTION = {"MatMul": _product, "Softmax": _softmax, "LogSoftmax": _softmax}
+
+
 def guard_empty_selections(graph: Graph, context: Context) -> None:
     given = {n for x in graph.inputs for n in x.shape}  # the caller decides these sizes
-    exposed = {node for node in _nodes_after(graph, _SELECTING_BY_VALUE) if node.op == "MatMul"}
+    exposed = {node for node in _nodes_after(graph, _SELECTING_BY_VALUE) if node.op in _AFTER_A_SELECTION}
     for node in _nodes_after(graph, _SHORTENING):
         if node.op in _WINDOWS and not isinstance(batch := node.inputs[0].shape[0], int) and batch not in given:
             exposed.add(node)
@@ -64,7 +79,7 @@ def guard_empty_selections(graph: Graph, context: Context) -> None:
     def add_spare_row(b: Rewriter, node: Node) -> Tensor | None:
         if node not in exposed:
             return None
-        return (_product if node.op == "MatMul" else _window)(b, node)
+        return _AFTER_A_SELECTION.get(node.op, _window)(b, node)
 
     if exposed:
-        rewrite(graph, context, {" ".join([*sorted(_WINDOWS), "MatMul"]): add_spare_row}, again=False)
+        rewrite(graph, context, {" ".join([*sorted(_WINDOWS), *_AFTER_A_SELECTION]): add_spare_row}, again=False)
