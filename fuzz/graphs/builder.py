@@ -27,6 +27,7 @@ _MOST_ELEMENTS = 6000
 _HIGHEST_RANK = 6
 _LARGEST_VALUE = 1e4
 _T = TypeVar("_T")
+_MOST_OPEN_CHAINS = 6
 _Builder = TypeVar("_Builder", bound="Builder")
 
 
@@ -72,6 +73,7 @@ class Builder(ABC):
         self.ops: list[Op] = []
         self.live: list[Value] = []  # the real-valued results that later steps may read
         self.depth = 0  # of the subgraph under construction
+        self.open_chains = 0
         self.dynamic = features.dynamic_sizes and self.chance(0.55)
         self.allows_empty = self.dynamic and self.chance(0.15)
         quantized = features.quantized and self.chance(0.3)
@@ -248,9 +250,11 @@ class Builder(ABC):
         kinds = ["move", "smooth"] + ["discrete"] * (self.depth == 0)
         kinds += ["control"] * (self.depth < 2)
         dims = x.dims
-        for _ in range(count):
+        self.open_chains += 1  # a step may hold a chain, whose rejected steps are tried again
+        for _ in range(count if self.open_chains <= _MOST_OPEN_CHAINS else 0):
             x = self.step(x, *kinds, fits=lambda y: y.dims == dims or not keeps_shape)
             self.live.append(x)
+        self.open_chains -= 1
         return x
 
     @contextmanager
