@@ -202,6 +202,7 @@ def _window(g: OnnxBuilder, x: Value, dilated: bool) -> dict[str, Any]:
 @STEPS.add(12)
 def convolution(g: OnnxBuilder, x: Value) -> Value:
     attrs, channels = _window(g, x, dilated=True), x.length(1)
+    require(channels)
     group = g.pick(1, 1, 1, channels, 2 - channels % 2)
     filters, kernel = g.pick(channels, group, 2 * group, 4 * group if group < 3 else group), attrs["kernel_shape"]
     weights = g.weights(filters, channels // group, *kernel, fan_in=channels // group * math.prod(kernel))
