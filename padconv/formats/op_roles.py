@@ -51,6 +51,8 @@ RECURRENT = name_set(
     "LSTM GRU RNN UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN "
     "BIDIRECTIONAL_SEQUENCE_RNN"
 )
+# The attributes that hold the branch for a true condition, and the one for a false condition.
+BRANCHES = {"If": ("then_branch", "else_branch"), "IF": ("then_graph", "else_graph")}
 RESOURCE_READERS = name_set("READ_VARIABLE")
 ONNX_CONVOLUTIONS = name_set("Conv ConvTranspose ConvInteger QLinearConv com.microsoft.FusedConv")
 ONNX_WINDOWS = ONNX_CONVOLUTIONS | name_set("MaxPool AveragePool LpPool com.microsoft.QLinearAveragePool")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
 from padconv.formats import op_roles
+from padconv.formats.quant_params import find_quant_params
 from padconv.formats.source import Source
 from padconv.runtimes.dataflow import Dataflow
 from padconv.runtimes.facts import ModelFacts, is_half
@@ -15,6 +17,7 @@ from padconv.schemas.graph import Graph, Node, Tensor, name_set
 from padconv.schemas.model import Model
 
 _BOUNDS = name_set("Min Max MINIMUM MAXIMUM")
+_STEEP = name_set("Div Reciprocal Log Sqrt LpNormalization DIV LOG SQRT RSQRT L2_NORMALIZATION")
 
 
 def _is_clip(node: Node) -> bool:
@@ -50,10 +53,20 @@ class ComparedModel(ModelFacts):
     def tracer(self) -> Tracer:
         return Tracer(self.runner, self.flow)
 
+    def with_graph(self, graph: Graph) -> ComparedModel:
+        """Return this model with another form of its graph. Its runner still runs the whole file."""
+        other = copy.copy(self)
+        other.graph, other.quants, other._quant_of = graph, find_quant_params(graph, self.model.format), {}
+        for cached in ("flow", "tracer", "coarse", "amplified"):
+            vars(other).pop(cached, None)
+        return other
+
     @cached_property
-    def computes_in_half(self) -> bool:
-        varying = op_roles.value_dependent(self.graph) if self.half_tensors else set()
-        return not varying.isdisjoint(self.half_tensors)
+    def amplified(self) -> set[Tensor]:
+        """The tensors that come before a root, a logarithm or a division, which make much of a tiny value."""
+        steep = [node.input(op_roles.DIVISOR_AT.get(node.op, 0)) for node in self.flow.nodes if node.op in _STEEP]
+        before = self.flow.part(self.flow.varying.intersection(steep), ())
+        return {tensor for node in before.nodes for tensor in node.outputs}
 
     @cached_property
     def coarse(self) -> set[Tensor]:

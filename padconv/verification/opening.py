@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from padconv.formats.staging import write_model
-from padconv.runtimes.onnx_runtime import OnnxSession
+from padconv.runtimes.dataflow import Dataflow
+from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.runner import Runner
 from padconv.runtimes.session import RunError
 from padconv.runtimes.unrounding import rounds_explicitly
 from padconv.schemas.errors import UnsupportedError, naming
-from padconv.schemas.graph import ABSENT, Graph, Node, Tensor
 from padconv.schemas.interface import fix_inputs, pin, pin_dims
 from padconv.schemas.model import Model
 from padconv.schemas.names import file_names
@@ -20,6 +20,7 @@ from padconv.verification.matching.interface import check_names
 from padconv.verification.models import ComparedModel
 from padconv.verification.pair import Pair
 from padconv.verification.request import Origin, Request
+from padconv.verification.segments.branches import inlined, taken_branches
 
 _RANDOM = "Random", "Bernoulli", "Multinomial"  # prefixes of the random operators' names
 
@@ -29,7 +30,9 @@ def open_pair(request: Request, scratch: Path, announce: Callable[[ComparedModel
     contents = request.a.read(), request.b.read()
     signature = options.signature or _implied_signature(*contents) or _implied_signature(*reversed(contents))
     a_name, b_name = file_names(request.a.label, request.b.label)
-    fixed = _fix_inputs(contents[0], signature, request.origin, scratch)
+    fixed = _fix_inputs(contents[0], signature, request.origin)
+    if fixed and request.a.format == "onnx":
+        _inline_decided_branches(ModelFacts(request.a, contents[0], for_engine=True), scratch)
     a = ComparedModel(a_name, request.a, contents[0], signature, request.origin.outputs if request.origin else ())
     a.changes += [f"input '{name}' fixed, as --set asks" for name in fixed]
     b = ComparedModel(b_name, request.b, contents[1], signature)
@@ -54,48 +57,25 @@ def open_pair(request: Request, scratch: Path, announce: Callable[[ComparedModel
     return pair
 
 
-def _fix_inputs(source: Model, signature: str | None, origin: Origin | None, scratch: Path) -> list[str]:
+def _fix_inputs(source: Model, signature: str | None, origin: Origin | None) -> list[str]:
     """Turn the inputs that --set removed into constants of the source, and return their names."""
     if origin is None or not origin.fixed_inputs:
         return []
     source.choose(signature if len(source.signatures) > 1 else None)
     fix_inputs(source.graph, origin.fixed_inputs, {})
-    if source.format == "onnx":
-        _inline_decided_branches(source, scratch)
     return list(origin.fixed_inputs)
 
 
-def _inline_decided_branches(model: Model, scratch: Path) -> None:
-    """Inline the taken branch of each If with a constant condition, so that its nodes are checked one by one."""
-    graph, nodes, run_time = model.graph, list[Node](), set(model.graph.inputs)
-    pending = graph.nodes[::-1]
-    while pending:
-        node = pending.pop()
-        if node.op == "If" and node.input(0) not in run_time:
-            taken = _condition(model, nodes, node.input(0), scratch / f"condition{len(nodes)}.onnx")
-            if taken is not None:
-                branch = node.attrs["then_branch" if taken else "else_branch"]
-                results = [Node("Identity", [x], [y]) for x, y in zip(branch.outputs, node.outputs) if y is not ABSENT]
-                pending += reversed([*branch.nodes, *results])
-                continue
-        if node.op.startswith(_RANDOM) or not run_time.isdisjoint(node.reads()):
-            run_time.update(node.outputs)
-        nodes.append(node)
-    graph.nodes = nodes
-    graph.prune()
-
-
-def _condition(model: Model, nodes: list[Node], condition: Tensor, path: Path) -> bool | None:
-    """Have ONNX Runtime compute a constant condition. Returns None if it cannot."""
-    if condition.data is not None:
-        return bool(condition.data.all())
-    part = Graph([], nodes, [condition])
-    part.prune()
-    write_model(Model("onnx", part, opsets=model.opsets), path)
-    try:
-        return bool(OnnxSession(path, "plain").run([])[0].all())
-    except RunError:
-        return None
+def _inline_decided_branches(facts: ModelFacts, scratch: Path) -> None:
+    """Drop the branches that --set has ruled out, since those need not even load."""
+    graph, runner = facts.graph, Runner(facts, scratch)
+    with contextlib.suppress(RunError):
+        while True:
+            flow = Dataflow(facts)
+            undecided = flow.run_time | flow.after({node for node in flow.nodes if node.op.startswith(_RANDOM)})
+            if not (decided := [node for node in flow.nodes if node.op == "If" and node.input(0) not in undecided]):
+                return
+            graph.nodes = inlined(graph, taken_branches(runner, graph, decided, [{}])[0]).nodes
 
 
 def _pin_batch(pair: Pair) -> None:

@@ -67,6 +67,10 @@ class Pair:
         """Return whether either model has rounded to 16 bits or fewer on the way to these tensors."""
         return link.a in self.a.coarse or link.b in self.b.coarse
 
+    def is_amplified(self, link: Link) -> bool:
+        """Return whether even a tiny difference between these float32 tensors may matter further on."""
+        return link.inner and not self.is_coarse(link) and (link.a in self.a.amplified or link.b in self.b.amplified)
+
     def rescales(self, link: Link) -> bool:
         """Return whether values pass between the two tensors as real numbers.
 

@@ -31,7 +31,7 @@ from padconv.verification.findings import Finding
 from padconv.verification.inputs.random_operators import share_noise
 from padconv.verification.inputs.running import Refusal, Trial
 from padconv.verification.inputs.trials import Trials
-from padconv.verification.matching import interface, wiring
+from padconv.verification.matching import wiring
 from padconv.verification.matching.interface import InterfaceMismatch
 from padconv.verification.matching.swapping import interface_changes, narrowed_ports
 from padconv.verification.models import ComparedModel
@@ -141,21 +141,12 @@ class _Verifier:
     def _batches(self) -> Iterator[list[Trial]]:
         """Return the batches of samples, after pairing the inputs and outputs by the first batch."""
         pair = self.pair
-        if pair.origin is None:
-            wirings = interface.wirings(pair)
-        else:
-            inputs, outputs = interface.own_links(pair, pair.origin)
-            wirings = [inputs]
+        if pair.origin:
             self._load_conversion()
         self.share = 0.2
-        self.trials = Trials(pair, wirings[0])
-        batches = self.trials.batches()
-        first = next(batches)
-        if pair.origin is None:
-            connected = wiring.connect(pair, wirings, first)
-            inputs, outputs, first = connected.inputs, connected.outputs, connected.trials
-            self.trials.links = inputs
-            self.findings += wiring.guesses(pair, connected)
+        self.trials = Trials(pair)
+        (inputs, outputs, first), batches, guesses = wiring.first_run(pair, self.trials)
+        self.findings += guesses
         self.report.inputs = [pair.match(link) for link in inputs]
         self.report.interface = interface_changes(pair, inputs, outputs, first[0])
         self.examination = Examination(
@@ -184,7 +175,7 @@ class _Verifier:
         report.notes += self.trials.notes
         if pair.stateful:
             report.notes.append(f"the state was carried over {counted(report.samples, 'call')}")
-        report.outputs, report.steps = outputs.results(), fault.steps(pair, examination)
+        report.outputs, report.steps = outputs.results(), fault.steps(examination)
         if not found.differ(self.findings):
             report.coverage = examination.coverage.result([link.a for link in outputs.constant()])
             self.findings += [found.gap(str(gap)) for gap in report.coverage.gaps]
@@ -213,8 +204,8 @@ class _Verifier:
         if not examination.differs:
             return []
         if examination.fault and examination.fault.run:
-            self.report.fault, summary = fault.diagnose(pair, examination.fault, examination.fault.run)
-            self.report.heat_maps += heat.fault_heat_map(pair, examination.fault.run)
+            self.report.fault, summary = fault.diagnose(examination.fault, examination.fault.run)
+            self.report.heat_maps += heat.fault_heat_map(examination.fault.run)
         else:
             summary = examination.describe_output()
             summary += kernels.optimiser_hint(

@@ -66,7 +66,7 @@ def test_both_branches_of_a_tested_input_run(tmp_path):
 def test_a_baked_in_dimension_fails(tmp_path, swap):
     a = unary(tmp_path / "a.onnx", "y = Neg(x)", "N,5")
     b = unary(tmp_path / "b.onnx", "t = Neg(x) y = Reshape(t, s)", "N,5", s=np.array([1, 5]))
-    assert verdict(a, convert(a)).segments.sizes == [1, 3]
+    assert verdict(a, convert(a)).segments.sizes == [1, 3, 9, 70]
     assert verdict(*[a, b][:: -1 if swap else 1]).verdict == "mismatch"
     assert verdict(a, b, input_shapes={"x": (1, 5)}).ok
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,7 +13,7 @@ from padconv.schemas.report import Segments
 from padconv.verification.checks.comparison import Comparison
 from padconv.verification.checks.outputs import OutputCheck
 from padconv.verification.checks.scales import coarse_scales
-from padconv.verification.checks.segment import Failed, Feeding
+from padconv.verification.checks.segment import Failed, Feeding, Passed
 from padconv.verification.checks.segments import SegmentChecks, count_pads
 from padconv.verification.checks.sizes import at_other_sizes
 from padconv.verification.coverage.tracker import Coverage
@@ -20,6 +21,7 @@ from padconv.verification.findings import Finding, doubt
 from padconv.verification.inputs.running import Trial
 from padconv.verification.matching.traces import Traces
 from padconv.verification.pair import Link, Pair
+from padconv.verification.segments.branches import paths
 
 _CALLS_BEFORE_TRACING = 6  # so that a state holds values of its own
 _GIVEN_SAMPLES_TRACED, _MOST_TRACED = 3, 5
@@ -67,7 +69,27 @@ class Examination:
             self.trouble = str(error)
             return []
         self._check([*traces, *sized], self.feeding)
+        if self.segments and not self.fault and self.feeding != "nothing":
+            self.fault = self._check_branches(
+                pair, sorted(batch, key=lambda trial: trial.extreme), self.segments.passed
+            )
         return [each.trial for each in sized]
+
+    def _check_branches(self, pair: Pair, trials: Sequence[Trial], passed: list[Passed]) -> Failed | None:
+        """Cut the models inside the branches that the trials take, and add those segments to `passed`.
+
+        A branch that does not run by itself has been sampled as a part of its If, and stays that.
+        """
+        with contextlib.suppress(RunError):
+            for path, trial, nodes in paths(pair, self.inputs, trials):
+                coverage = Coverage(path)
+                traces = Traces.of(path, self.inputs, [trial], coverage.observe)
+                inner = SegmentChecks(path, self.inputs, self.outputs.links, [traces], coverage, self.feeding)
+                fault = inner.run(only=nodes)
+                passed += inner.passed
+                if fault := (fault if fault and fault.run else self._check_branches(path, [trial], passed)):
+                    return fault
+        return None
 
     def _first_traces(self, batch: Sequence[Trial]) -> list[Traces]:
         """Trace a few samples. Those with finite outputs of the same sizes in both models come first."""

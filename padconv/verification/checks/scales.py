@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Tensor
 from padconv.verification.checks.outputs import OutputCheck
 from padconv.verification.findings import Finding, difference
+from padconv.verification.inputs.operands import origin
 from padconv.verification.matching.traces import Traces
 from padconv.verification.pair import Pair
 
@@ -26,7 +26,9 @@ def coarse_scales(pair: Pair, traces: Traces, outputs: OutputCheck) -> list[Find
     for tensor, quant in coarse.model.quants.items():
         seen = coarse.prints.get(tensor)
         span = max(-seen.low, seen.high) / quant.step if seen and seen.size else pair.policy.least_span
-        if span < pair.policy.least_span and not _is_probability(tensor, quant.step):
+        # A probability's scale is fixed, however small its values are.
+        is_probability = origin(tensor).op in op_roles.SQUASHERS and quant.step <= _PROBABILITY_STEP
+        if span < pair.policy.least_span and not is_probability:
             return [
                 difference(
                     f"'{tensor.name}' has the scale {quant.step:.3g} in {coarse.model}, too coarse for the values of "
@@ -34,10 +36,3 @@ def coarse_scales(pair: Pair, traces: Traces, outputs: OutputCheck) -> list[Find
                 )
             ]
     return []
-
-
-def _is_probability(tensor: Tensor, step: float) -> bool:
-    """Return whether a tensor is a probability, whose scale is fixed however small its values are."""
-    while tensor.producer is not None and tensor.op in op_roles.PLUMBING:
-        tensor = tensor.producer.inputs[0]
-    return tensor.op in op_roles.SQUASHERS and step <= _PROBABILITY_STEP

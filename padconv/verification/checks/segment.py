@@ -36,6 +36,8 @@ _MOST_ROUNDS, _MOST_ROUNDS_OF_DECISIONS = 4, 24
 _CHEAP = 2**21  # elements of the inputs and weights that all of a segment's extra rounds may read
 _LEAST_COST = 2**10  # a smaller input takes as long to make as one of this many elements
 _MOST_PROOF_RUNS = 2**12
+_ROUNDS_FOR_A_TABLE = 8  # times the extra rounds, for a table that is only a part of its segment
+_SMALLEST_FLOAT = 1e-37  # some kernels flush what is smaller to zero
 _GAINS = (30, 1e3, 1e6)  # with which a segment is fed until all its bounds and branches have been reached
 
 
@@ -49,6 +51,7 @@ class Failed(Exception):
 
 @dataclass
 class Passed:
+    pair: Pair  # that the segment was cut from
     segment: Segment
     assurance: Assurance
     distance: Distance  # on the traced sample
@@ -97,7 +100,7 @@ class SegmentCheck:
         if self.bias and (description := self.bias.describe()) and not self.loaded.differs_only_in_ties(natural):
             raise Failed(self.segment, natural, description)
         assurance: Assurance = "proved" if is_proved else "checked" if self.kind is Kind.LINEAR else "sampled"
-        return Passed(self.segment, assurance, natural.comparison.distance)
+        return Passed(self.pair, self.segment, assurance, natural.comparison.distance)
 
     def _other_sizes(self) -> Iterator[SizedSegment]:
         """Yield the other samples: all that have the first one's sizes, and one for each other set of sizes."""
@@ -144,16 +147,16 @@ class SegmentCheck:
                 self._required(sized, values, "a different number in every cell", exact)
             return not step or tolerance.atol < step
         if self.kind in (Kind.LOOKUP, Kind.VALUE_MAP) and sized.starts[0].seen.size:
-            return self._feed_all_values(sized.starts[0], natural)
+            return self._feed_all_values(sized.starts[0], natural, _MOST_PROOF_RUNS)
         return False
 
-    def _feed_all_values(self, start: Start, natural: Run) -> bool:
-        if start.domain is not None and not (start.domain.indexes and start.domain.vocabulary):
+    def _feed_all_values(self, start: Start, natural: Run, most_runs: int) -> bool:
+        if start.domain is not None and not start.domain.vocabulary:
             return False
         values, tolerance = proofs.all_values(start), natural.comparison.tolerance
-        label = "every index of its table" if self.kind is Kind.LOOKUP else "every value of its input"
+        label = "every index of its table" if start.domain else "every value of its input"
         shape = self._widened(start, values, label, natural)
-        batches = itertools.islice(proofs.in_batches(values, shape), _MOST_PROOF_RUNS)
+        batches = itertools.islice(proofs.in_batches(values, shape), min(most_runs, _MOST_PROOF_RUNS))
         ran = [self._tried(Sample(label, {start: batch}), tolerance) is not None for batch in batches]
         return all(ran) and len(ran) * math.prod(shape) >= values.size
 
@@ -171,7 +174,7 @@ class SegmentCheck:
 
     def _sample(self, natural: Run, tolerance: Tolerance, is_proved: bool) -> None:
         seed = [self.pair.options.seed, natural.comparison.want.size]
-        sampler = Sampler(self.main.starts, self.segment.nodes, np.random.default_rng(seed))
+        sampler = Sampler(self.main.starts, self.segment, np.random.default_rng(seed))
         if not sampler.starts:
             return
         spare_rounds = _CHEAP // max(self._cost(), 1)
@@ -180,6 +183,12 @@ class SegmentCheck:
             for _ in range(2 * _MOST_ROUNDS_OF_DECISIONS):
                 self._tried(sampler.overlapping(scores), tolerance)
             return
+        if self.pair.is_amplified(self.segment.end):  # on zeros, a tiny constant is not hidden beside other values
+            self._tried(sampler.zeros(), Tolerance(self.pair.policy.rtol, _SMALLEST_FLOAT))
+        for sample in sampler.at_thresholds():
+            self._tried(sample, tolerance)
+        for start in (start for start in sampler.starts if start.domain and start.domain.vocabulary and not is_proved):
+            self._feed_all_values(start, natural, _ROUNDS_FOR_A_TABLE * spare_rounds)
         if self.kind is Kind.LINEAR or self.bias:
             self._feed_dense(sampler, tolerance, spare_rounds)
         if self.kind is not Kind.LINEAR and not (is_proved and self.kind is Kind.VALUE_MAP):
@@ -202,7 +211,7 @@ class SegmentCheck:
         """Try to reach the bounds that the first sizes could not, as after a sum along an axis of length 1."""
         if self.coverage.has_open_sites(self.segment.nodes) and self.kind is not Kind.ELEMENTWISE:
             narrow(sized.starts, self.segment, self.possible)
-            sampler = Sampler(sized.starts, self.segment.nodes, np.random.default_rng(self.pair.options.seed))
+            sampler = Sampler(sized.starts, self.segment, np.random.default_rng(self.pair.options.seed))
             self._tried(sampler.dense(_GAINS[0]), tolerance, sized)
 
     def _feed_dense(self, sampler: Sampler, tolerance: Tolerance, spare_rounds: int) -> None:

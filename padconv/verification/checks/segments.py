@@ -66,15 +66,19 @@ class SegmentChecks:
         self._suspects: dict[Node, list[_Suspect]] = {}  # by the node of A whose result is no longer a cut
         self._checked: dict[Hashable, Passed] = {}  # by their outlines
 
-    def run(self, advance: Callable[[float], None] = lambda _: None) -> Failed | None:
-        """Return the first fault, or the first segment that does not run however it grows."""
+    def run(self, advance: Callable[[float], None] = lambda _: None, only: set[Node] | None = None) -> Failed | None:
+        """Return the first fault, or the first segment that does not run however it grows.
+
+        With `only`, segments that hold none of those nodes are left out.
+        """
         a, b = self.pair.a.flow, self.pair.b.flow
         at_outputs = {(link.a, link.b) for link in self.outputs}
         inner = [k for k in self.matches if (k.a, k.b) not in at_outputs and (k.a in a.producer or k.b in b.producer)]
         ends = sorted([*inner, *self.outputs], key=lambda link: a.position(link.a))
         for number, end in enumerate(ends):
             advance(number / len(ends))
-            if fault := self._settle(end):
+            segment = self.cutter.segment(end)
+            if (only is None or not only.isdisjoint(segment.nodes)) and (fault := self._settle(segment)):
                 return self._located(fault)
         unresolved = (each for suspects in self._suspects.values() for each in suspects if not each.resolved)
         return next((suspect.first for suspect in unresolved), None)
@@ -93,8 +97,8 @@ class SegmentChecks:
         )
         return not (2 * low < high < _TINY_FLOOR or is_selected)
 
-    def _settle(self, end: Link) -> Failed | None:
-        segment = self.cutter.segment(end)
+    def _settle(self, segment: Segment) -> Failed | None:
+        end = segment.end
         suspects = [suspect for node in segment.a.nodes for suspect in self._suspects.get(node, ())]
         try:
             passed = self._check_with_backward_growth(segment, suspects[-1].latest if suspects else None)
@@ -163,7 +167,7 @@ class SegmentChecks:
         for key, is_exact in zip(keys, (True, False)):
             if (first := self._checked.get(key)) and (distance := self._as_traced(segment, first, is_exact)):
                 self.coverage.copy(first.segment.nodes, segment.nodes)
-                return Passed(segment, first.assurance, distance)
+                return Passed(self.pair, segment, first.assurance, distance)
         check = SegmentCheck(self.pair, segment, self.traces, self.coverage, self.possible, self.feeding)
         passed = check.run(earlier.run if earlier else None)
         self._checked |= dict.fromkeys(keys[: 1 if passed.assurance == "proved" else 2], passed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,15 +22,16 @@ from padconv.verification.cost.layers import layer_costs
 from padconv.verification.cost.request import CostRequest
 from padconv.verification.cost.streams import Streams
 from padconv.verification.cost.timing import run_times
+from padconv.verification.findings import Finding, difference, doubt, warning
 from padconv.verification.inputs.running import Refusal, Trial
 from padconv.verification.inputs.trials import Trials
-from padconv.verification.matching import interface
 from padconv.verification.matching.interface import InterfaceMismatch
-from padconv.verification.matching.wiring import connect, guesses
+from padconv.verification.matching.wiring import first_run
 from padconv.verification.models import ComparedModel
 from padconv.verification.opening import open_pair
 from padconv.verification.pair import Pair
 from padconv.verification.request import Stage
+from padconv.verification.verdict import conclude
 
 _TRACED_SAMPLES = 8  # each costs half a run of the float model for every layer
 
@@ -54,12 +55,15 @@ def _measure(job: CostRequest, scratch: Path, send: Callable[[Stage], None]) -> 
             report.a, report.b = report.b, report.a
         report.cost = _cost(job, pair, report)
     except InterfaceMismatch as error:
-        report.verdict, report.summary = "mismatch", str(error)
+        return conclude(report, [difference(str(error))], False, "")
     except (UnsupportedError, Refusal) as error:
-        report.verdict, report.summary = "unverified", str(error)
-    else:
-        _conclude(report, report.cost, job.options.strict and job.origin is None)
-    return report
+        return conclude(report, [doubt(str(error))], False, "")
+    cost, strict = report.cost, job.options.strict and job.origin is None
+    figure = (
+        f"output '{cost.worst.name}' has an SQNR of {decibels(cost.worst.sqnr)} on {counted(cost.samples, 'sample')}"
+    )
+    agreement = figure if cost.min_sqnr is None else f"{figure}, and no output is below {cost.min_sqnr:g} dB"
+    return conclude(report, [*_findings(cost, figure), *map(warning, report.warnings)], strict, agreement)
 
 
 def _coarseness(model: ComparedModel) -> tuple[int, bool, bool]:
@@ -73,16 +77,9 @@ def _swapped(job: CostRequest) -> CostRequest:
 
 
 def _cost(job: CostRequest, pair: Pair, report: Report) -> Cost:
-    wirings = [interface.own_links(pair, pair.origin)[0]] if pair.origin else interface.wirings(pair)
-    search = Trials(pair, wirings[0])
-    batches = search.batches()
-    batch = next(batches)
-    if pair.origin:
-        inputs, outputs = interface.own_links(pair, pair.origin)
-    else:
-        inputs, outputs, batch = wiring = connect(pair, wirings, batch)
-        report.warnings += [finding.text for finding in guesses(pair, wiring)]
-    search.links = inputs
+    search = Trials(pair)
+    (inputs, outputs, batch), batches, guesses = first_run(pair, search)
+    report.warnings += [finding.text for finding in guesses]
     trials: Iterable[Trial] = itertools.chain(batch, itertools.chain.from_iterable(batches))
     streams = Streams(pair, inputs, outputs, job.indices) if job.options.inputs else None
     if streams is not None and streams.applies:
@@ -116,33 +113,20 @@ def _footprint(model: ComparedModel, seconds: float) -> Footprint:
     return Footprint(sum(path.stat().st_size for path in {model.source.path, *model.model.data_files}), seconds)
 
 
-def _conclude(report: Report, cost: Cost, strict: bool) -> None:
-    """Set the verdict. Every output needs the float model's shape, and an SQNR that meets the goal."""
-    goal, samples = cost.min_sqnr, counted(cost.samples, "sample")
-    reshaped = [output for output in cost.outputs if output.wrong_shape]
-    unmeasured = [output for output in cost.outputs if math.isnan(output.sqnr)]
-    worst = cost.worst
-    figure = f"output '{worst.name}' has an SQNR of {decibels(worst.sqnr)} on {samples}"
-    if reshaped:
-        report.verdict = "mismatch"
-        report.summary = (
-            f"quantisation changes the shape of output '{reshaped[0].name}': {reshaped[0].wrong_shape}; "
+def _findings(cost: Cost, figure: str) -> Iterator[Finding]:
+    """Every output needs the float model's shape, and an SQNR that meets the goal. `figure` describes the worst."""
+    for output in (output for output in cost.outputs if output.wrong_shape):
+        yield difference(
+            f"quantisation changes the shape of output '{output.name}': {output.wrong_shape}; "
             "if the shape depends on the values, end the model before that point with --outputs"
         )
-    elif goal is not None and worst.sqnr < goal:
+    if cost.min_sqnr is not None and cost.worst.sqnr < cost.min_sqnr:
         advice = "use a more precise scheme, or name the layers that lose most in --keep-float"
         if cost.data == "generated":
             advice = "these were random values, so measure it on real ones with --inputs"
-        report.verdict = "mismatch"
-        report.summary = f"{figure}, below the {goal:g} dB goal (--min-sqnr sets it); {advice}"
-    elif unmeasured:
-        report.verdict = "unverified"
-        report.summary = (
-            f"the SQNR of output '{unmeasured[0].name}' could not be measured: the float model gives only NaN or "
-            f"infinity on {samples}; pass other samples with --inputs"
+        yield difference(f"{figure}, below the {cost.min_sqnr:g} dB goal (--min-sqnr sets it); {advice}")
+    for output in (output for output in cost.outputs if math.isnan(output.sqnr)):
+        yield doubt(
+            f"the SQNR of output '{output.name}' could not be measured: the float model gives only NaN or "
+            f"infinity on {counted(cost.samples, 'sample')}; pass other samples with --inputs"
         )
-    elif strict and report.warnings:
-        report.verdict, report.summary = "unverified", f"--strict allows no warning: {report.warnings[0]}"
-    else:
-        report.verdict = "verified"
-        report.summary = figure if goal is None else f"{figure}, and no output is below {goal:g} dB"

@@ -16,7 +16,6 @@ from padconv.schemas.quantization import Quantization
 from padconv.verification.inputs import operands
 
 _NO_BOUND = 1e18  # exporters write a type's largest value where there is none
-_BRANCHES = {"If": ("then_branch", "else_branch"), "IF": ("then_graph", "else_graph")}
 _BODIES = {"Loop": "body", "WHILE": "body_graph"}
 
 
@@ -63,7 +62,7 @@ class SiteFinder:
         return [site for site in found if site is not None and site.cases]
 
     def _site(self, node: Node, users: Mapping[Tensor, Sequence[Node]], varying: Collection[Tensor]) -> Site | None:
-        if node.op in _BRANCHES:
+        if node.op in op_roles.BRANCHES:
             return self._branch(node, varying)
         if not node.outputs or not any(tensor in varying for tensor in node.outputs):
             return None
@@ -104,7 +103,7 @@ class SiteFinder:
             Case("branch", "the then branch", lambda values: bool(value_of(condition, values).all())),
             Case("branch", "the else branch", lambda values: not value_of(condition, values).all()),
         ]
-        for case, key in zip(cases, _BRANCHES[node.op]):
+        for case, key in zip(cases, op_roles.BRANCHES[node.op]):
             self._enter(case, node, node.attrs[key], varying)
         if condition.data is not None:
             cases = [case for case in cases if case.reached_in({})]

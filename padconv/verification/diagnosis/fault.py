@@ -52,12 +52,12 @@ def _operator(node: Node, pads: Pads) -> Operator:
     return Operator(node.label, node.op, str(pads[node]) if node in pads else None)
 
 
-def steps(pair: Pair, examination: Examination) -> list[Step]:
+def steps(examination: Examination) -> list[Step]:
     """Return the segments that were checked, in running order, and the one that failed."""
     passed = examination.segments.passed if examination.segments else []
-    found = [_step(pair, each.segment, each.distance, each.assurance) for each in passed]
+    found = [_step(each.pair, each.segment, each.distance, each.assurance) for each in passed]
     if examination.fault and (run := examination.fault.run):
-        found.append(_step(pair, run.segment, run.comparison.distance, None))
+        found.append(_step(run.comparison.pair, run.segment, run.comparison.distance, None))
     return found
 
 
@@ -133,22 +133,23 @@ def _suspect(nodes: Sequence[Node], pads: Pads, padding_at_fault: bool) -> Opera
     return _operator(node, pads) if node else None
 
 
-def _pads_of_run(pair: Pair, run: Run) -> tuple[Pads, Pads]:
+def _pads_of_run(run: Run) -> tuple[Pads, Pads]:
+    pair = run.comparison.pair
     return _pads(pair.a, run.segment.a.nodes, run.a), _pads(pair.b, run.segment.b.nodes, run.b)
 
 
-def rows_of_run(pair: Pair, run: Run) -> int | None:
+def rows_of_run(run: Run) -> int | None:
     link, shape = run.comparison.link, run.comparison.want.shape
-    return rows_axis(pair.a, link, shape, _explicit_amounts(link, *_pads_of_run(pair, run), len(shape)))
+    return rows_axis(run.comparison.pair.a, link, shape, _explicit_amounts(link, *_pads_of_run(run), len(shape)))
 
 
-def diagnose(pair: Pair, failure: Failed, run: Run) -> tuple[Fault, str]:
+def diagnose(failure: Failed, run: Run) -> tuple[Fault, str]:
     """Return the fault, and a summary of it."""
-    comparison, link = run.comparison, run.comparison.link
+    comparison, pair, link = run.comparison, run.comparison.pair, run.comparison.link
     a_nodes, b_nodes = pair.a.flow.computing(run.segment.a.nodes), pair.b.flow.computing(run.segment.b.nodes)
-    a_pads, b_pads = _pads_of_run(pair, run)
+    a_pads, b_pads = _pads_of_run(run)
     want, got = comparison.want, comparison.got
-    amounts, rows = _explicit_amounts(link, a_pads, b_pads, want.ndim), rows_of_run(pair, run)
+    amounts, rows = _explicit_amounts(link, a_pads, b_pads, want.ndim), rows_of_run(run)
     all_pads, same_shape = a_pads | b_pads, want.shape == got.shape
     parts = [failure.description]
 

@@ -10,7 +10,6 @@ from padconv.verification.checks.outputs import OutputCheck
 from padconv.verification.checks.segment_runs import Run
 from padconv.verification.diagnosis.fault import rows_axis, rows_of_run
 from padconv.verification.metrics import excesses
-from padconv.verification.pair import Pair
 
 _CELLS = 56
 _CEILING = 1e9
@@ -26,8 +25,8 @@ def output_heat_maps(outputs: OutputCheck) -> list[HeatMap]:
     return found
 
 
-def fault_heat_map(pair: Pair, run: Run) -> list[HeatMap]:
-    return _heat_map(f"first difference: '{run.comparison.link.a.name}'", run.comparison, rows_of_run(pair, run))
+def fault_heat_map(run: Run) -> list[HeatMap]:
+    return _heat_map(f"first difference: '{run.comparison.link.a.name}'", run.comparison, rows_of_run(run))
 
 
 def _heat_map(title: str, comparison: Comparison, rows: int | None) -> list[HeatMap]:

@@ -20,7 +20,6 @@ from padconv.schemas.report import Report
 from padconv.verification.checks.examination import Examination
 from padconv.verification.checks.segment_runs import Run
 from padconv.verification.models import ComparedModel
-from padconv.verification.pair import Pair
 
 FORMAT_VERSION = 1
 
@@ -37,8 +36,8 @@ def _part(model: ComparedModel, part: Part, names: Mapping[Tensor, str], end: Te
     return with_float_layers(rewired(Graph(list(names), part.nodes, [end]), ports))
 
 
-def _write_segment(pair: Pair, run: Run, a: Path, b: Path, feeds: Path) -> bool:
-    segment, end = run.segment, run.comparison.link
+def _write_segment(run: Run, a: Path, b: Path, feeds: Path) -> bool:
+    pair, segment, end = run.comparison.pair, run.segment, run.comparison.link
     a_part = _part(pair.a, segment.a, {link.a: link.a.name for link in run.starts}, end.a, run.a)
     b_part = _part(pair.b, segment.b, {link.b: link.a.name for link in run.starts}, end.b, run.b)
     if a_part is None or b_part is None:
@@ -67,7 +66,7 @@ def save_repro(
         stacked = {link.a.name: np.stack([sample[link.a] for sample in samples]) for link in inputs}
         sample = {name: stack[0] if len(stack) == 1 else stack for name, stack in stacked.items()}
         write_sample(whole, sample)
-        if not (run and _write_segment(pair, run, a, b, feeds) and differ(a, b, feeds)):
+        if not (run and _write_segment(run, a, b, feeds) and differ(a, b, feeds)):
             for model, path in ((pair.a, a), (pair.b, b)):
                 model.runner.write(model.graph, path, model.model.metadata)
             write_sample(feeds, sample)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from padconv.formats import op_roles
 from padconv.schemas.graph import Node, Tensor
 from padconv.verification.inputs import operands
+from padconv.verification.inputs.uses import Uses
 
-_THRESHOLDS = operands.ORDERINGS | operands.MINIMA | operands.MAXIMA | {"Clip"}
 _NO_LIMIT = 2**30  # exporters write a type's largest value where there is none
 _ORDINARY = 100  # the largest magnitude of generated integers that no operator limits
 _MOST_COMPARED = 1024
@@ -24,7 +23,7 @@ class Domain:
     limited: bool = False  # an operator limits the range, so no larger value may be tried
     indexes: bool = False
     counts: bool = False  # it determines a size, or a loop's trip count
-    vocabulary: int = 0  # the number of rows of the constant table that it indexes
+    vocabulary: int = 0  # the number of rows of the constant table that it indexes, or of its one-hot classes
     distinct: bool = False  # the values must all differ, as axes and scatter indices do
     compared: list[int] = field(default_factory=list)  # values on either side of each comparison in the model
 
@@ -33,12 +32,15 @@ class Domain:
         self.high = max(min(self.high, high), self.low)
 
 
-def domain_of(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> Domain:
+def domain_of(tensor: Tensor, uses: Uses) -> Domain:
     bounds = np.iinfo(tensor.stored)
     domain = Domain(max(bounds.min, -(2**31)), min(bounds.max, 2**31 - 1))
     copies, wrapped = [tensor], set[Tensor]()
     for copy in copies:
-        for node in users.get(copy, ()):
+        copies += [passed for passed in uses.passed_to.get(copy, ()) if passed not in copies]
+        for node in uses.users.get(copy, ()):
+            if node.subgraphs() and copy not in uses.sizes:
+                continue
             for position in (place for place, operand in enumerate(node.inputs) if operand is copy):
                 if _narrow_to_operand(domain, node, position):
                     domain.limited |= copy not in wrapped
@@ -48,7 +50,7 @@ def domain_of(tensor: Tensor, users: Mapping[Tensor, Sequence[Node]]) -> Domain:
                     copies += node.outputs
                     if copy in wrapped or node.op in operands.REMAINDERS:
                         wrapped.update(node.outputs)
-    if not domain.indexes and tensor.stored.itemsize > 1:
+    if not (domain.indexes or domain.vocabulary) and tensor.stored.itemsize > 1:
         domain.narrow(-_ORDINARY, _ORDINARY)
     low, high = (domain.low, domain.high) if domain.indexes else (bounds.min, bounds.max)
     domain.compared = [n for n in dict.fromkeys(domain.compared) if low <= n <= high]
@@ -84,6 +86,7 @@ def _narrow_to_operand(domain: Domain, node: Node, position: int) -> bool:
         domain.narrow(-9 if node.input(1).dtype.kind in "iu" else 0, 9)
     elif node.op in ("OneHot", "ONE_HOT"):
         domain.narrow(0, int(node.input(1).scalar() or 2) - 1)
+        domain.vocabulary = domain.high + 1
     else:
         return False
     return True
@@ -92,7 +95,7 @@ def _narrow_to_operand(domain: Domain, node: Node, position: int) -> bool:
 def _tested_values(node: Node) -> list[int]:
     if node.op in operands.CASTS:
         return [0, 1] if operands.cast_type(node) == "bool" else []
-    if node.op not in operands.EQUALITIES | _THRESHOLDS:
+    if node.op not in operands.EQUALITIES | operands.THRESHOLDS:
         return []
     constants = [x for x in map(operands.constant_of, node.inputs) if x is not None]
     values = [int(n) for x in constants for n in np.unique(x[np.abs(x.astype(float)) < _NO_LIMIT])[:_MOST_COMPARED]]

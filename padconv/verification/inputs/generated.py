@@ -19,6 +19,7 @@ from padconv.verification.inputs.recipes import Recipe
 from padconv.verification.inputs.running import Trial
 from padconv.verification.inputs.sizes import Shapes
 from padconv.verification.inputs.textures import large_integers, padding_mask, textured
+from padconv.verification.inputs.uses import Uses
 from padconv.verification.pair import Link, Pair
 
 IntegerRange = tuple[int, int] | None
@@ -160,20 +161,17 @@ class Generator:
 
 
 def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
-    graphs = pair.a.graph, pair.b.graph
-    users, b_users = (graph.users() for graph in graphs)
-    reaches = [ranges.Reach(graph) for graph in graphs]
-    found = []
+    uses, found = Uses(pair.a.graph.nodes + pair.b.graph.nodes), []
     for link in links:
-        own = list(zip((link.a, link.b), reaches))
-        each = _Input(link, decides_sizes=any(tensor in reach.sizes for tensor, reach in own))
+        tensors = {link.a, link.b}
+        each = _Input(link, decides_sizes=not tensors.isdisjoint(uses.sizes))
         quant = pair.a.quants.get(link.a) or pair.b.quants.get(link.b)
         if quant is not None:
             each.quantized, each.expected = True, quant.range
         elif each.dtype.kind in "iu":
-            each.domain = domain_of(link.a, users)
+            each.domain = domain_of(link.a, uses)
             if link.b.stored == link.a.stored and pair.origin is None:
-                other = domain_of(link.b, b_users)
+                other = domain_of(link.b, uses)
                 each.tables_differ = 0 < each.domain.vocabulary != other.vocabulary > 0
                 each.domain = joint_domain(each.domain, other)
             low, high = each.integer_range
@@ -182,10 +180,10 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
             if each.decides_sizes:
                 each.domain.compared = [n for n in each.domain.compared if 0 <= n <= _LARGEST_COUNT]
         elif each.dtype.kind == "f":
-            each.expected = ranges.expected_range(link.a, users, pair.a.quants)
-            each.quantized = ranges.first_quantization(link.a, users, pair.a.quants) is not None
-        narrowed = each.dtype.kind == "f" and any(tensor in reach.narrow_casts for tensor, reach in own)
-        if wide and not (each.is_limited or narrowed or any(tensor in reach.indices for tensor, reach in own)):
+            each.expected = ranges.expected_range(link.a, uses.users, pair.a.quants)
+            each.quantized = ranges.first_quantization(link.a, uses.users, pair.a.quants) is not None
+        narrowed = each.dtype.kind == "f" and not tensors.isdisjoint(uses.narrow_casts)
+        if wide and not (each.is_limited or narrowed or tensors & uses.indices or tensors & uses.halves):
             each.wide_recipes = _wide_recipes(link.a)
         found.append(each)
     return found

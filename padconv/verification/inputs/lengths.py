@@ -21,7 +21,8 @@ LONGEST = 2**16
 @dataclass
 class _Lengths:
     tables: set[int]  # the number of rows of each table that positions index
-    clamps: set[int]  # lengths just past each constant that positions are compared with
+    clamps: set[int]  # the constants that positions or sizes are compared with, or divided by
+    bounds: set[int]  # the constants at which a run-time tensor is sliced
 
 
 def long_lengths(a: Graph, b: Graph, tried: int, most: int) -> tuple[list[int], set[int]]:
@@ -29,12 +30,23 @@ def long_lengths(a: Graph, b: Graph, tried: int, most: int) -> tuple[list[int], 
     of_a, of_b = _critical_lengths(a), _critical_lengths(b)
     # Some models start their positions at 2, and reserve the first rows for padding.
     tables = {min(rows - skipped, most) for rows in of_a.tables | of_b.tables for skipped in (0, 2)}
-    lengths = [length for length in tables | of_a.clamps | of_b.clamps if tried < length <= most]
+    past_clamps = {limit + _PAST_A_CLAMP for limit in of_a.clamps | of_b.clamps}
+    lengths = [length for length in tables | past_clamps if tried < length <= most]
     return sorted(lengths, reverse=True)[:_MOST_LENGTHS], of_b.tables
 
 
+def named_sizes(a: Graph, b: Graph) -> list[int]:
+    """Return the sizes that either model holds as a constant, and those just past them.
+
+    A size that only one model holds comes first, since an exporter may have taken it from its example input.
+    """
+    of_a, of_b = (found.clamps | found.bounds for found in map(_critical_lengths, (a, b)))
+    sizes = sorted((n for n in of_a | of_b if n <= LONGEST), key=lambda n: (n in of_a and n in of_b, -n))
+    return [n + more for n in sizes[: 2 * _MOST_LENGTHS] for more in (0, _PAST_A_CLAMP)]
+
+
 def _critical_lengths(graph: Graph) -> _Lengths:
-    found = _Lengths(set(), set())
+    found = _Lengths(set(), set(), set())
     counted = {tensor for tensor in graph.inputs if "position" in tensor.name}  # tensors that hold positions or sizes
     for node in graph.nodes:
         places = [place for place, tensor in enumerate(node.inputs) if tensor in counted]
@@ -43,7 +55,9 @@ def _critical_lengths(graph: Graph) -> _Lengths:
         for place in places:
             found.tables.update(_table_rows(node, place))
         if places or node.op == "Trilu":
-            found.clamps.update(limit + _PAST_A_CLAMP for limit in _limits(node))
+            found.clamps.update(_limits(node))
+        for bounds in map(operands.constant_of, node.inputs[1:3] if node.op in _SLICES else ()):
+            found.bounds.update(() if bounds is None else map(abs, bounds.reshape(-1).tolist()))
         looks_up = any(operands.is_index(node, place) or operands.is_size(node, place) for place in places)
         copies = 0 in places and node.op in op_roles.COPIES
         computes = bool(places) and not looks_up and _keeps_counts(node)

@@ -19,7 +19,7 @@ from padconv.verification.inputs.decoder import Decoder
 from padconv.verification.inputs.decoding import Decoding
 from padconv.verification.inputs.generated import Generator, IntegerRange
 from padconv.verification.inputs.implied import implied_sizes
-from padconv.verification.inputs.lengths import LONGEST, long_lengths
+from padconv.verification.inputs.lengths import LONGEST, long_lengths, named_sizes
 from padconv.verification.inputs.recipes import Recipe
 from padconv.verification.inputs.running import Refusal, Trial, run_both, runs_on_b
 from padconv.verification.inputs.sizes import Declared, Shapes, Sizing
@@ -48,10 +48,8 @@ def _looks_empty(trial: Trial) -> bool:
 class Search:
     def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
         self.pair, self.links, self.options = pair, links, pair.options
-        # A tolerance from the user applies to ordinary values, and large values overflow float16 in any model.
-        stated = pair.explicit or pair.options.min_sqnr is not None
-        has_ceiling = math.isfinite(masks.ceiling([*pair.a.graph.walk(), *pair.b.graph.walk()]))
-        wide = not (stated or has_ceiling or pair.a.computes_in_half or pair.b.computes_in_half)
+        stated = pair.explicit or pair.options.min_sqnr is not None  # that applies to ordinary values
+        wide = not stated and math.isinf(masks.ceiling(pair.a.graph.nodes, pair.b.graph.nodes))
         self.generator = Generator(pair, links, pair.options.seed, wide)
         self.declared = self._declared(infer=False)
         self.notes: list[str] = []
@@ -81,7 +79,8 @@ class Search:
 
     def at_other_sizes(self) -> Iterator[Trial]:
         if self.first is not None:
-            for attempt in self._attempts(self.first.sizing.sweep(), self.first.integers, [self.first.shapes]):
+            sweep = self.first.sizing.sweep(named_sizes(self.pair.a.graph, self.pair.b.graph))
+            for attempt in self._attempts(sweep, self.first.integers, [self.first.shapes]):
                 trial = self.generator.trial(attempt.shapes, next(self.numbers), recipes.SIGNED, attempt.integers)
                 yield replace(trial, only_for_sizes=True)
 

@@ -76,14 +76,16 @@ class Sizing:
             for more, other in ((self.longer_by, 13), (32, 64), (self.length, self.other), (0, 0)):
                 yield replace(self, batch=batch, length=self.length + more, other=self.other + other)
 
-    def sweep(self) -> Iterator[Sizing]:
-        """Yield every length from 1 to well past the period of most strides, and some long ones.
+    def sweep(self, named: Sequence[int]) -> Iterator[Sizing]:
+        """Yield every length from 1 to well past the period of most strides, some long ones, and the `named` ones.
 
         One more and one less than a power of two come first: those stay odd however often they are halved.
         """
         critical = [(1, 1, 1), (1, 65, 63), (3, 63, 33), (1, 33, 31), (3, 2, 3), (1, 3, 2), (1, 300, 150)]
         every = [(3 if n % 8 == 4 else 1, n, (n + 6) % _SWEPT + 1) for n in range(1, _SWEPT + 1)]
-        for batch, length, other in (*critical, *every, (1, 150, 131), (1, 520, 20), (1, 1030, 12)):
+        own = [(1, n, 12) for n in named if n > _SWEPT]
+        large = [(9, 16, 16), (1, 150, 131), (70, 8, 8), (1, 520, 20), (1, 1030, 12)]
+        for batch, length, other in (*critical, *every, *own, *large):
             yield replace(self, batch=batch, length=length, other=other)
 
 

@@ -26,14 +26,16 @@ _BATCH_SAMPLES = 256
 class Trials:
     """The samples of one verification. `notes` and `warnings` are complete after the last batch."""
 
-    def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
-        self.pair, self.links, self.stateful = pair, links, pair.stateful
+    links: Sequence[Link]  # of the inputs; set before the first batch, and again if that shows a better pairing
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
         self.search: Search | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
     def batches(self) -> Iterator[list[Trial]]:
-        """Yield batches that have run. State is reset for each, and setting `links` between them changes B's feeds."""
+        """Yield batches that have run. State is reset for each."""
         if self.pair.options.inputs:
             yield from self._given(self.pair.options.inputs)
             return

@@ -10,6 +10,7 @@ from padconv.runtimes.session import RunError, Values
 from padconv.schemas.names import listed
 from padconv.verification.findings import Finding, doubt
 from padconv.verification.inputs.running import Trial
+from padconv.verification.inputs.trials import Trials
 from padconv.verification.matching import interface
 from padconv.verification.metrics import dissimilarity
 from padconv.verification.pair import Link, Pair, layouts
@@ -29,7 +30,21 @@ class Wiring(NamedTuple):
     trials: list[Trial]
 
 
-def connect(pair: Pair, wirings: Sequence[list[Link]], trials: list[Trial]) -> Wiring:
+def first_run(pair: Pair, trials: Trials) -> tuple[Wiring, Iterator[list[Trial]], list[Finding]]:
+    """Run the first batch, and pair the inputs and outputs. Also returns the later batches, and what was guessed."""
+    batches = trials.batches()
+    if pair.origin:
+        inputs, outputs = interface.own_links(pair, pair.origin)
+        trials.links = inputs
+        return Wiring(inputs, outputs, next(batches)), batches, []
+    wirings = interface.wirings(pair)
+    trials.links = wirings[0]
+    found = _connect(pair, wirings, next(batches))
+    trials.links = found.inputs
+    return found, batches, [doubt(text) for text in (*_guessed_order(pair, found), *_guessed_transposes(pair, found))]
+
+
+def _connect(pair: Pair, wirings: Sequence[list[Link]], trials: list[Trial]) -> Wiring:
     """Return the wiring under which the outputs agree best. `trials` ran with the first of `wirings`."""
     inputs = wirings[0]
     least, outputs = _match_outputs(pair, trials)
@@ -119,11 +134,6 @@ class _Search:
             if agree and (found := self._extend(chosen, left)):
                 return found
         return None
-
-
-def guesses(pair: Pair, wiring: Wiring) -> list[Finding]:
-    """Return a doubt for each pairing or transpose whose only evidence is that the values agree."""
-    return [doubt(text) for text in (*_guessed_order(pair, wiring), *_guessed_transposes(pair, wiring))]
 
 
 def _guessed_order(pair: Pair, wiring: Wiring) -> Iterator[str]:

@@ -25,7 +25,12 @@ def outline(
     links = [*segment.starts, segment.end]
     a = _side(pair.a, segment.a, [link.a for link in links], [each.a for each in traces], with_weights)
     b = _side(pair.b, segment.b, [link.b for link in links], [each.b for each in traces], with_weights)
-    return a, b, tuple((link.perm, possible.get(link.a), possible.get(link.b)) for link in links)
+    return (
+        a,
+        b,
+        pair.is_amplified(segment.end),
+        tuple((link.perm, possible.get(link.a), possible.get(link.b)) for link in links),
+    )
 
 
 def _is_weight(tensor: Tensor) -> bool:

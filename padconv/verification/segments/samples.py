@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from padconv.schemas.graph import Array, Graph, Node, name_set
+from padconv.formats import op_roles
+from padconv.schemas.graph import Array, Graph, Node, Tensor, name_set
 from padconv.verification.inputs import masks, operands
+from padconv.verification.segments.cutting import Segment
 from padconv.verification.segments.starts import Start, pattern_length, repeated
 
 Rng = np.random.Generator
-_TESTS_FOR_NAN = name_set("IsNaN IsInf NOT_EQUAL")
+_TESTS_FOR_NAN = name_set("IsNaN IsInf") | operands.EQUALITIES
+_KEEP_NAN = op_roles.PLUMBING | name_set("Add Sub Mul Div ADD SUB MUL DIV")
 _COUNTING = name_set("Loop WHILE Range RANGE")
+_LARGEST_USUAL = 100  # the fixed list has whole tensors up to this size
+_MOST_THRESHOLDS = 4  # arrays of them
 _MOST_CONSTANTS, _LARGEST_CONSTANT, _LARGEST_COUNT = 48, 1e9, 300
 _LEAST_CONSTANT = 1e-19  # the square of a smaller one underflows, and kernels differ in what they do then
 _BESIDE = 1e-3  # how far a constant's neighbours are, as a share of it
@@ -46,12 +53,12 @@ _LARGE: dict[str, Callable[[Array], Array]] = {
 
 
 class Sampler:
-    """Makes samples for the starts of a segment. `nodes` are both models' nodes of one segment."""
+    """Makes samples for the starts of a segment."""
 
-    def __init__(self, starts: Sequence[Start], nodes: Sequence[Node], rng: Rng) -> None:
+    def __init__(self, starts: Sequence[Start], segment: Segment, rng: Rng) -> None:
         self.starts = [start for start in starts if not start.is_fixed and start.seen.size]
-        self.nodes, self.rng = list(Graph(nodes=list(nodes)).walk()), rng
-        self.turn, self.ceiling = 0, masks.ceiling(self.nodes)
+        self.nodes, self.rng = list(Graph(nodes=segment.nodes).walk()), rng
+        self.turn, self.ceiling = 0, masks.ceiling(segment.a.nodes, segment.b.nodes)
         self._numbers: dict[str, Array] = {}
 
     def _sample(self, label: str, make: Callable[[Array], Array]) -> Sample:
@@ -79,6 +86,21 @@ class Sampler:
             sample.values[start] = start.within_bounds(np.clip(real, -self.ceiling, self.ceiling))
         return sample
 
+    def zeros(self) -> Sample:
+        return self._sample("zeros", _MODERATE["zeros"])
+
+    def at_thresholds(self) -> Iterator[Sample]:
+        """Yield each array of constants that bounds a tensor or is compared with one, and values on either side."""
+        compared = (x for node in self.nodes if node.op in operands.THRESHOLDS for x in node.inputs)
+        arrays = [x for x in map(operands.constant_of, compared) if x is not None and x.size > 1]
+        largest = min(self.ceiling, _LARGEST_CONSTANT)
+        for limits, factor in itertools.product(arrays[:_MOST_THRESHOLDS], (1, 1 - _BESIDE, 1 + _BESIDE)):
+            sample, near = self.dense(), np.clip(limits * factor, -largest, largest)
+            for start in (start for start in self.starts if start.is_real):
+                with contextlib.suppress(ValueError):  # the constants are for a tensor of another shape
+                    sample.values[start] = start.stored(np.clip(np.broadcast_to(near, start.shape), *start.interval))
+            yield Sample("its own thresholds and their neighbours", sample.values)
+
     def whole_tensors(self) -> Iterator[Sample]:
         """Yield each kind of value as a tensor of its own, for operators that look at many elements at once."""
         for label, make in (_MODERATE | _LARGE).items():
@@ -89,6 +111,8 @@ class Sampler:
         if (constants := self._constants()).size:
             yield self._sample("its own constants and their neighbours", lambda x: self.rng.choice(constants, x.size))
             yield self._sample("one of its constants", lambda x: np.full_like(x, self.rng.choice(constants)))
+            if abs(largest := max(self._numbers["f"], key=abs)) > _LARGEST_USUAL:
+                yield self._sample("values beyond its largest constant", lambda x: x + 2 * largest)
         yield from self._not_numbers()
 
     def mixtures(self) -> Iterator[Sample]:
@@ -98,7 +122,7 @@ class Sampler:
         yield self._sample("small values, ties and its own constants", self._mixing([*_MODERATE.values(), *near]))
         yield self._sample("large values", self._mixing([*_LARGE.values(), lambda x: x * 5]))
         if len(self.starts) > 1:
-            yield self._sample("zeros", _MODERATE["zeros"])
+            yield self.zeros()
         yield from self._not_numbers()
 
     def _mixing(self, makers: Sequence[Callable[[Array], Array]]) -> Callable[[Array], Array]:
@@ -120,10 +144,10 @@ class Sampler:
         return sample
 
     def _not_numbers(self) -> Iterator[Sample]:
-        """Return NaN and infinity, if the segment tests one of its starts for them."""
+        """Return NaN and infinity, if the segment tests for them in what it computes from a start."""
         for node in self.nodes:
             if node.op in _TESTS_FOR_NAN and len(set(node.inputs)) == 1:
-                tested = [s for s in self.starts if operands.origin(node.inputs[0]) in (s.link.a, s.link.b)]
+                tested = [s for s in self.starts if _keeps_nan(node.inputs[0], (s.link.a, s.link.b))]
                 sample = self._sample("NaN" if node.op != "IsInf" else "infinity", lambda x: x)
                 for start in (start for start in tested if start.seen.dtype.kind == "f"):
                     chosen = np.asarray(self.rng.random(start.shape) < 0.2)
@@ -172,6 +196,16 @@ class Sampler:
         make = {start: _contending_scores if start in scores else _overlapping_boxes for start in floats}
         values = {start: np.clip(make[start](start.shape, self.rng), *start.interval) for start in floats}
         return Sample("overlapping boxes", {s: repeated(s.stored(x), s.shape) for s, x in values.items()})
+
+
+def _keeps_nan(tensor: Tensor, start: Collection[Tensor]) -> bool:
+    """Return whether a tensor is a start, or follows from one by copies and by arithmetic with constants."""
+    while tensor not in start and tensor.producer is not None and tensor.op in _KEEP_NAN:
+        varying = [x for x in tensor.producer.inputs if operands.constant_of(x) is None]
+        if not varying or (len(varying) > 1 and tensor.op not in op_roles.PLUMBING):
+            break
+        tensor = varying[0]
+    return tensor in start
 
 
 def _single_numbers(nodes: Sequence[Node], kinds: str) -> Array:

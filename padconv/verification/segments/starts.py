@@ -13,7 +13,7 @@ from padconv.runtimes.facts import is_half
 from padconv.schemas.graph import Array, Graph, Tensor, name_set
 from padconv.schemas.quantization import Quantization
 from padconv.verification.inputs.domains import Domain, domain_of, joint_domain
-from padconv.verification.inputs.ranges import Reach
+from padconv.verification.inputs.uses import Uses
 from padconv.verification.matching.traces import Fingerprint, Traces
 from padconv.verification.pair import Link, Pair
 from padconv.verification.segments.cutting import Segment
@@ -82,25 +82,23 @@ class Start:
 
 def narrow(starts: list[Start], segment: Segment, possible: Mapping[Tensor, Interval]) -> None:
     """Limit each start to what the operators before it can give, and to what the segment has a meaning for."""
-    graphs = Graph(nodes=segment.a.nodes), Graph(nodes=segment.b.nodes)
-    reach = Reach(Graph(nodes=segment.nodes))
-    ops = {node.op for graph in graphs for node in graph.walk()}
+    uses, ops = Uses(segment.nodes), {node.op for node in Graph(nodes=segment.nodes).walk()}
     for start in starts:
         tensors, seen = {start.link.a, start.link.b}, start.seen
         if not start.is_real:
             # An attention operator takes lengths that have to fit the sizes of its cache.
             start.is_fixed = seen.dtype.kind == "c" or any("Attention" in op for op in ops)
             if seen.dtype.kind in "iu":
-                start.domain = domain_of(start.link.a, graphs[0].users())
+                start.domain = domain_of(start.link.a, uses)
                 if start.link.b.stored.kind in "iu":
-                    start.domain = joint_domain(start.domain, domain_of(start.link.b, graphs[1].users()))
-                start.domain.counts = not tensors.isdisjoint(reach.sizes)
-                is_known_index = start.domain.indexes or start.domain.counts or tensors.isdisjoint(reach.indices)
+                    start.domain = joint_domain(start.domain, domain_of(start.link.b, uses))
+                start.domain.counts = not tensors.isdisjoint(uses.sizes)
+                is_known_index = start.domain.indexes or start.domain.counts or tensors.isdisjoint(uses.indices)
                 start.is_fixed |= not is_known_index or (start.domain.distinct and not start.domain.indexes)
             continue
-        start.is_fixed = not tensors.isdisjoint(reach.sizes) or not max(-seen.low, seen.high) < 1e30
+        start.is_fixed = not tensors.isdisjoint(uses.sizes) or not max(-seen.low, seen.high) < 1e30
         limits = [possible.get(tensor, ANY) for tensor in tensors]
-        if not tensors.isdisjoint(reach.indices | reach.narrow_casts):
+        if not tensors.isdisjoint(uses.indices | uses.narrow_casts):
             limits.append((seen.low, seen.high))
         if seen.low >= 0 and not ops.isdisjoint(_NEED_POSITIVE):  # kernels differ in what they make of NaN
             limits.append((0, math.inf))

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from padconv.formats import op_roles
 from padconv.reports.text import amount
 from padconv.runtimes.session import RunError
 from padconv.schemas.graph import Array, Tensor
 from padconv.schemas.target_report import Float16
 from padconv.verification.checks.comparison import Comparison
 from padconv.verification.checks.limits import output_tolerance
+from padconv.verification.inputs.operands import origin
 from padconv.verification.inputs.running import Trial
 from padconv.verification.matching.traces import Trace
 from padconv.verification.metrics import Tolerance, largest_of
@@ -61,15 +61,10 @@ def _limit(subject: Subject, link: Link, want: Array, noise: float) -> Tolerance
     if step is None and want.dtype.kind != "f":
         return Tolerance()
     atol = (step or policy.atol) * (1 + policy.step_slack) + policy.engine_drift * noise
-    if _is_probability(link.a):  # a score near zero is judged by the range it could have, and not by its own size
+    # A score near zero is judged by the range it could have, and not by its own size.
+    if origin(link.a).op in ("Sigmoid", "LOGISTIC"):
         return Tolerance(0, atol + policy.float16_safe)
     return Tolerance(policy.float16_safe, atol, policy.outlier)
-
-
-def _is_probability(tensor: Tensor) -> bool:
-    while tensor.producer is not None and tensor.op in op_roles.PLUMBING - op_roles.CASTS:
-        tensor = op_roles.data_input(tensor.producer)
-    return tensor.op in ("Sigmoid", "LOGISTIC")
 
 
 def _first_overflow(subject: Subject, trial: Trial) -> tuple[Tensor, str] | None:

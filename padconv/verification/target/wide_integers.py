@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from padconv.formats import op_roles
 from padconv.runtimes.session import RunError, Values
-from padconv.schemas.graph import INT32, INT64, Graph, Tensor
+from padconv.schemas.graph import INT32, INT64, Tensor
 from padconv.verification.checks.comparison import Comparison
 from padconv.verification.inputs.running import Trial
+from padconv.verification.inputs.uses import Uses
 from padconv.verification.metrics import Tolerance
 from padconv.verification.target.subject import Subject
 
@@ -51,7 +51,7 @@ def _coarse_tolerance(subject: Subject, step: float | None) -> Tolerance:
 
 def _wide_samples(subject: Subject, trials: Sequence[Trial]) -> Iterator[tuple[Tensor, Values]]:
     """Widen one input at a time, so that an index input that rejects wide values does not hide the others."""
-    counts, seen = _counts(subject.model.graph), set[Tensor]()
+    counts, seen = Uses(subject.model.graph.nodes).sizes, set[Tensor]()  # a wide count would exhaust memory or time
     were_int64 = {tensor.name for tensor in subject.compared.a.inputs if tensor.stored == INT64}
     for sample in (trial.sample for trial in trials):
         for tensor, value in sample.items():
@@ -60,14 +60,3 @@ def _wide_samples(subject: Subject, trials: Sequence[Trial]) -> Iterator[tuple[T
                 seen.add(tensor)
                 for offset in _OFFSETS[:1] if narrowed else _OFFSETS:
                     yield tensor, sample | {tensor: np.asarray(value + offset)}
-
-
-def _counts(graph: Graph) -> set[Tensor]:
-    """The tensors that may set a size or a number of iterations. A wide value there would exhaust memory or time."""
-    found = set[Tensor]()
-    for node in reversed(graph.nodes):
-        if node.subgraphs() or (node.op not in op_roles.SHAPE_READERS and not found.isdisjoint(node.outputs)):
-            found.update(node.reads())
-        elif node.op in op_roles.COUNTS_FROM:
-            found.update(node.inputs[op_roles.COUNTS_FROM[node.op] :])
-    return found
