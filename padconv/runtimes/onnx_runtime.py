@@ -45,12 +45,13 @@ def loads_opset(opset: int) -> bool:
 class OnnxSession:
     """A loaded model. `inputs` names the inputs to feed, for a model in which some have default values."""
 
-    def __init__(self, path: Path, kernels: Kernels = "default", inputs: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, kernels: Kernels = "default", inputs: Sequence[str] = (), threads: int = 1) -> None:
         with refusing(LoadError, path):
             import onnxruntime as ort
 
             options = ort.SessionOptions()
-            options.intra_op_num_threads = 1
+            options.intra_op_num_threads = threads
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other jobs may need the cores
             options.log_severity_level = _FATAL_ONLY
             options.enable_cpu_mem_arena = False  # an arena would keep the memory of each session's largest run
             if kernels == "plain":

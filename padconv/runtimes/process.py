@@ -30,6 +30,12 @@ _RUNTIMES = ("onnxruntime", "ai_edge_litert.interpreter", "padconv.formats.onnx.
 _PIPE_CLOSED = (EOFError, OSError, pickle.UnpicklingError)  # the last if it closes in the middle of a message
 _EXIT_SECONDS = 10  # for a child that has closed its pipe to exit
 _LOG_TAIL_BYTES = 1000  # how much of a dead child's output is searched for the cause
+_DEFAULT_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Each run frees tensors that the next allocates again. With these, glibc keeps their pages and need not fault.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -167,7 +173,7 @@ def _spawn(folder: Path, preload: Sequence[str]) -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": search_path},
+            env={**_DEFAULT_ENVIRONMENT, **os.environ, "PYTHONPATH": search_path},
         )
 
 

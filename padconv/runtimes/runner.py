@@ -20,6 +20,7 @@ from padconv.runtimes.facts import ModelFacts
 from padconv.runtimes.litert import LiteSession
 from padconv.runtimes.onnx_reference import ReferenceSession
 from padconv.runtimes.onnx_runtime import OnnxSession, loads_opset
+from padconv.runtimes.pool import usable_cores
 from padconv.runtimes.session import Kernels, LoadError, Session, Values
 from padconv.runtimes.unrounding import with_float_layers
 from padconv.schemas.errors import InvalidInputError, UnsupportedError
@@ -36,6 +37,7 @@ class _Mode:
     as_copy: bool = False
 
 
+_MOST_THREADS = 4  # for a whole ONNX model, which programs run on all cores by default
 _OPSETS_BACK = 16  # further than any ONNX Runtime that installs is behind
 # The first mode of each format is the one that users get by default. The others are tried when it fails.
 _TFLITE_MODES = (
@@ -141,7 +143,8 @@ class Runner:
         if self.facts.changes or self._modes[self._mode].as_copy:
             return self._open_graph(self.facts.graph, kernels)
         if not self.facts.lite and kernels != "reference":
-            return OnnxSession(self.facts.source.path, kernels, [tensor.name for tensor in self.facts.graph.inputs])
+            names = [tensor.name for tensor in self.facts.graph.inputs]
+            return OnnxSession(self.facts.source.path, kernels, names, min(usable_cores(), _MOST_THREADS))
         return self._open_file(self.facts.source.path, kernels, lenient=self._mode > 0)
 
     def _open_file(self, path: Path, kernels: Kernels, lenient: bool) -> Session:
