@@ -164,3 +164,15 @@ def test_a_branch_whose_result_has_another_scale_than_its_operators_is_refused(t
     source = tflite_file(tmp_path / "m.tflite", [flag, x], [Node("IF", [flag, x], [y], branches)])
     with pytest.raises(padconv.UnsupportedError, match="'y' has another scale inside the subgraph"):
         padconv.tflite_to_onnx(source, verify=False)
+
+
+def test_a_product_with_zero_still_broadcasts(tmp_path):
+    text = "(float[1,9,1] x) => (float[1,3,3,2] y) { p = Mul(x, zero) r = Reshape(p, sizes) y = Max(r, k) }"
+    source = onnx_file(tmp_path / "m.onnx", text, zero=np.float32(0), sizes=[1, 3, 3, 1], k=data(1, 3, 1, 2))
+    check(source, data(1, 9, 1), want=[np.maximum(np.zeros((1, 3, 3, 1), np.float32), data(1, 3, 1, 2))])
+
+
+def test_a_quantised_value_is_not_greater_than_its_own_copy(tmp_path):
+    text = """(int8[1,3] x) => (bool[3,3] y) { d = DequantizeLinear(x, s, z) g = GatherND(d, at) y = Greater(g, d) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, s=np.float32(0.0127), z=np.int8(4), at=[[0], [-1], [0]])
+    check(source, np.int8([[-23, -58, 6]]), want=[np.zeros((3, 3), bool)])

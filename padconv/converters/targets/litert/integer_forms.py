@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from padconv.converters.ir import op_defs
 from padconv.converters.ir.quant_params import exact_scalar, quantized_constant
 from padconv.converters.passes.fuse.fold_affine import as_depthwise, channel_affine
 from padconv.converters.rewriting.manager import rule_pass
@@ -16,7 +17,7 @@ from padconv.converters.rewriting.rewriter import Rewriter, Rule
 from padconv.converters.rewriting.tables import checked
 from padconv.converters.targets.litert import integer_wide
 from padconv.converters.targets.litert.integer_wide import scalar_affine
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import INT32, Node, Tensor
 from padconv.schemas.quantization import Quantization
 
 _CONSTANT_ERROR = 0.5  # the error allowed for quantising a constant, in output quantisation steps
@@ -82,12 +83,21 @@ def _negation(b: Rewriter, node: Node) -> Tensor | None:
     return None if x.quant is None or quant is None else b.op("Mul", x, exact_scalar(-1, quant), out_quant=quant)
 
 
+def _comparison(b: Rewriter, node: Node) -> Tensor | None:
+    """Compare the stored integers of tensors on one scale. DEQUANTIZE may round equal integers to unequal floats."""
+    x, y = node.inputs
+    if x.quant is None or x.quant != y.quant or x.quant.axis is not None:
+        return None
+    return b.copy(node, *(b.cast(b.op("Raw", each, quant=x.quant), INT32) for each in (x, y)))[0]
+
+
 RULES: dict[str, Rule] = checked(
     {
         "Add Sub Mul Div Clip": _scalar_chain,
         "Add Sub Mul Div": _channel_chain,
         "Add Sub Mul PRelu": _rounded_constant,
         "Neg": _negation,
+        " ".join(sorted(op_defs.COMPARISONS)): _comparison,
     }
 )
 PASSES = (rule_pass("integer forms", RULES, integer_wide.RULES),)

@@ -1,4 +1,4 @@
-"""Rewrites that give the same result and run faster on TFLite's kernels."""
+"""Rewrites that give the same result and run faster on TFLite's kernels, or avoid a fault of XNNPACK."""
 
 from __future__ import annotations
 
@@ -120,10 +120,19 @@ def _one_hot_product(b: Rewriter, node: Node) -> Tensor | None:
     return b.gather(Tensor.constant(table, FLOAT, name=weights.name), row)
 
 
+def _product_with_zero(b: Rewriter, node: Node) -> Tensor | None:
+    """Rewrite x * 0 as x - x. XNNPACK takes the product for a single zero, and a later Max then broadcasts wrongly."""
+    found = with_constant(node, "Mul")
+    if found is None or found[1].size != 1 or found[1].any() or found[0].shape != node.output.shape:
+        return None
+    return b.op("Sub", found[0], found[0], out_quant=node.output.quant) if found[0].stored == FLOAT else None
+
+
 RULES: dict[str, Rule] = checked(
     {
         "MaxPool": _pool_first,
         "Add": _gated_residual,
+        "Mul": _product_with_zero,
         "Div": _inverse_root,
         "Gemm": _one_hot_product,
         "Conv": _samples_as_channels,
