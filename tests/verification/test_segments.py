@@ -52,7 +52,7 @@ def test_one_misplaced_cell_among_more_than_int8_can_number_fails(tmp_path):
     assert report.verdict == "mismatch" and "a different number in every cell" in report.summary
 
 
-TABLE = data(5000, 3)
+TABLES = {"a": data(5000, 3), "b": data(5000, 3) * (np.arange(5000) != 1234)[:, None].astype("f")}
 LOOP = """(float[4] x, int64 n) => (float[4] y) { y = Loop(n, , x) <body = b (int64 i, bool c, float[4] h)
     => (bool d, float[4] o) { d = Identity(c) j = Min(i, @) f = Cast<to=1>(j) o = Add(h, f) }> }"""
 BRANCH = """(float[3,5] x, bool c) => (float[3,5] y) { y = If(c) <
@@ -60,8 +60,7 @@ BRANCH = """(float[3,5] x, bool c) => (float[3,5] y) { y = If(c) <
     else_branch = e () => (float[3,5] q) { q = Neg(x) }> }"""
 SAME = 'auto_pad="SAME_UPPER"'
 TWINS = {
-    "one row of a table": ("(int64[2] i) => (float[2,3] y) { y = Gather(@, i) }", "a", "b",
-                           {"a": TABLE, "b": TABLE * (np.arange(5000) != 1234)[:, None].astype("f")}),
+    "one row of a table": ("(int64[2] i) => (float[2,3] y) { y = Gather(@, i) }", "a", "b", TABLES),
     "an epsilon": ("(float[3,5] x) => (float[3,5] y) { a = Abs(x) n = ReduceSum(a) d = @ y = Div(x, d) }",
                    "Add(n, e)", "Identity(n)", {"e": np.float32(1e-8)}),
     "a floor before a logarithm": (
@@ -86,6 +85,31 @@ TWINS = {
         f"(float[1,1,N] x) => (float[1,1,?] y) {{ a = MaxPool<kernel_shape=[2], strides=[2], {SAME}>(x) "
         f"b = MaxPool<kernel_shape=[2], strides=[2], {SAME}>(a) y = Conv<strides=[2], @>(b, w) }}",
         SAME, "pads=[0,1]", {"w": data(1, 1, 3)}),
+    "a row of a table in a branch": (
+        """(int64[2] i, bool c) => (float[2,3] y) { y = If(c) <
+        then_branch = t () => (float[2,3] p) { p = Gather(@, i) },
+        else_branch = e () => (float[2,3] q) { q = Gather(a, i) }> }""", "a", "b", TABLES),
+    "a row of a table in a loop": (
+        """(int64[9] i) => (float[3] y) { y = Loop(n, , z) <body = b (int64 k, bool c, float[3] h)
+        => (bool d, float[3] o) { d = Identity(c) j = Gather(i, k) e = Gather(@, j) o = Add(h, e) }> }""", "a", "b",
+        TABLES | {"n": 9, "z": data(3)}),
+    "a row for a one-hot vector": ("(int64[9] i) => (float[9,3] y) { o = OneHot(i, n, k) y = MatMul(o, @) }", "a", "b",
+                                   {"n": 1300, "k": np.float32([0, 1])} | {k: x[:1300] for k, x in TABLES.items()}),
+    "one of many thresholds": ("(float[3,4] x) => (bool[3,4] y) { y = Less(x, @) }", "a", "b",
+                               {"a": np.float32([0.1, 0.7, 2, 1230]), "b": np.float32([0.1, 0.7, 2, 1235])}),
+    "a fill that only very low values lose to": (
+        "(float[1,2,7] x) => (float[1,2,7] y) { p = Pad(x, pads, @) y = MaxPool<kernel_shape=[3]>(p) }", "a", "b",
+        {"pads": [0, 0, 1, 0, 0, 1], "a": np.float32(-np.inf), "b": np.float32(-2e5)}),
+    "an epsilon far before its logarithm": (
+        "(float[3,5] x) => (float[3,4] y) { p = Mul(x, x) e = Add(p, @) m = MatMul(e, w) s = Sqrt(m) y = Log(s) }",
+        "a", "b", {"w": np.abs(data(5, 4)), "a": np.float32(1e-7), "b": np.float32(1e-10)}),
+    "a test for NaN after a scale": ("(float[3,5] x) => (float[3,4] y) { s = Mul(x, k) @ y = MatMul(f, w) }",
+                                     "n = Equal(s, s) f = Where(n, s, k)", "f = Identity(s)",
+                                     {"k": data(5), "w": data(5, 4)}),
+    "a length that an exporter baked in": ("(float[1,N] x) => (float[1,?] y) { t = Tanh(x) y = Slice(t, one, @, one) }",
+                                           "a", "b", {"one": [1], "a": [2**62], "b": [2048]}),
+    "a batch that an exporter baked in": ("(float[N,3] x) => (float[?,3] y) { t = Tanh(x) y = Slice(t, zero, @) }",
+                                          "a", "b", {"zero": [0], "a": [2**62], "b": [32]}),
     "a long resize that is a thousandth off": (
         '(float[1,1,500] x) => (float[1,1,750] y) { r = Resize<mode="linear">(x, , s) y = Mul(r, @) }', "a", "b",
         {"s": np.float32([1, 1, 1.5]), "a": np.float32(1), "b": np.float32(1.001)}),
@@ -101,14 +125,15 @@ def twins(folder, text, right, wrong, constants):
 
 
 def disguised(path):
-    """The same model with other inner names, and with a quantised branch that shares nothing with the rest."""
+    """The same model with other inner names, and with an int8 and float16 branch that shares nothing else."""
     model = onnx.load(path)
     kept = {port.name for port in (*model.graph.input, *model.graph.output, *model.graph.initializer)}
     for node in model.graph.node:
         for names in (node.input, node.output):
             names[:] = [name if name in kept or not name else f"{name[::-1]}_renamed" for name in names]
-    text = """side (float[4] u) => (float[4] v) <float step = {0.1}, int8 zero = {0}> {
-        side_q = QuantizeLinear(u, step, zero) v = DequantizeLinear(side_q, step, zero) }"""
+    text = """side (float[4] u) => (float[4] v) <float side_step = {0.1}, int8 side_zero = {0}> {
+        side_q = QuantizeLinear(u, side_step, side_zero) side_d = DequantizeLinear(side_q, side_step, side_zero)
+        side_h = Cast<to=10>(side_d) side_m = Mul(side_h, side_h) v = Cast<to=1>(side_m) }"""
     model.graph.MergeFrom(onnx.parser.parse_graph(text))
     onnx.save(model, other := path.with_name(f"disguised_{path.name}"))
     return other
@@ -121,6 +146,44 @@ def test_order_names_and_unconnected_branches_change_no_verdict(tmp_path, name, 
     source = disguise(right)
     for converted, expected in ((convert(source), "verified"), (convert(disguise(wrong)), "mismatch")):
         assert [verdict(source, converted).verdict, verdict(converted, source, seed=1).verdict] == [expected] * 2
+
+
+def test_a_pad_inside_nested_branches_is_proved_and_a_wrong_one_is_named(tmp_path):
+    text = """(float[2,7] x, bool c, bool d) => (float[2,9] y) { y = If(c) <
+        then_branch = t () => (float[2,9] p) { h = Tanh(x) p = If(d) <
+            then_branch = u () => (float[2,9] r) { padded = Pad<mode="@">(h, pads) r = Exp(padded) },
+            else_branch = v () => (float[2,9] s) { s = MatMul(h, w) }> },
+        else_branch = e () => (float[2,9] q) { q = MatMul(x, w) }> }"""
+    right, wrong = twins(tmp_path, text, "reflect", "edge", {"pads": [0, 2, 0, 0], "w": data(7, 9)})
+    for pair in ((right, convert(right)), (convert(right), right)):
+        assert "proved (the pad)" in verdict(*pair).summary
+    fault = verdict(right, convert(wrong)).fault
+    assert (fault.a.type, fault.a.name, fault.border) == ("Pad", "padded", {"left": 2})
+
+
+def test_a_tiny_bias_that_a_converter_fused_is_no_fault(tmp_path):
+    """The product looks like the sum on any sample but zeros."""
+    text = "(float[4,6] x) => (float[4,5] y) { m = MatMul(x, w) p = Add(m, b) n = ReduceL2(p, last) y = Div(p, n) }"
+    source = onnx_file(tmp_path / "a.onnx", text, w=data(6, 5), b=data(5) * np.float32(1e-7), last=[1])
+    assert verdict(source, convert(source)).ok
+
+
+def test_a_size_that_a_loop_decides_is_not_taken_from_another_run(tmp_path):
+    text = """(float[1] x, int64 n) => (float[1] y) { _, all = Loop(n, , x, x) <body = b (int64 i, bool c, float[1] h,
+        float[?] g) => (bool d, float[1] o, float[?] l) { d = Identity(c) o = Add(h, one) l = Concat<axis=0>(g, o) }>
+        at = ArgMax(all) y = GatherElements(all, at) }"""
+    source = onnx_file(tmp_path / "a.onnx", text, one=np.float32(1))
+    assert verdict(source, convert(source)).ok
+
+
+def test_ties_after_a_cancellation_may_all_round_one_way(tmp_path):
+    text = """(float[4,4] x) => (float[4,4] y) { e = Erf(x) q = QuantizeLinear(e, s, middle)
+        d = DequantizeLinear(q, s, middle) k = DequantizeLinear(top, half, zero) a = Add(d, k)
+        r = QuantizeLinear(a, s, zero) y = DequantizeLinear(r, s, zero) }"""
+    levels = {"middle": np.uint8(128), "top": np.uint8(255), "zero": np.uint8(0)}
+    source = onnx_file(tmp_path / "a.onnx", text, s=np.float32(2 / 255), half=np.float32(1 / 255), **levels)
+    np.save(tmp_path / "low.npy", np.linspace(-1.7, -0.6, 16 * 3, dtype=np.float32).reshape(3, 4, 4))
+    assert verdict(source, convert(source), inputs=tmp_path / "low.npy").ok
 
 
 def test_a_clip_that_a_converter_moved_is_no_fault(tmp_path):
@@ -184,6 +247,8 @@ def test_a_size_that_leaves_a_tensor_empty_is_not_the_one_that_decides(tmp_path)
     [
         "(float[2,3] x) => (float[2,3] y) { y = LpNormalization<p = 1>(x) }",
         "(float[2,3] x) => (float[2,3] y) { y = LpNormalization<p = 2>(x) }",
+        """(float[N,3] x) => (float[1,3] y) <int64[1] one = {1}, int64[1] far = {99}, int64[1] rows = {0}> {
+            s = Slice(x, one, far) y = ReduceMean(s, rows) }""",
         """(float[3,5,2] x) => (float[3,2] y) <int64[3,2] labels = {1, -5, 4, 0, 2, -5}> {
             y = NegativeLogLikelihoodLoss<ignore_index = -5, reduction = "none">(x, labels) }""",
     ],

@@ -69,10 +69,10 @@ class Examination:
             self.trouble = str(error)
             return []
         self._check([*traces, *sized], self.feeding)
-        if self.segments and not self.fault and self.feeding != "nothing":
-            self.fault = self._check_branches(
-                pair, sorted(batch, key=lambda trial: trial.extreme), self.segments.passed
-            )
+        if self.segments and self.feeding != "nothing" and not self.trouble:
+            # A fault inside a branch names the operator, where one of the whole If would not.
+            trials = sorted(batch, key=lambda trial: trial.extreme)
+            self.fault = self._check_branches(pair, trials, self.segments.passed) or self.fault
         return [each.trial for each in sized]
 
     def _check_branches(self, pair: Pair, trials: Sequence[Trial], passed: list[Passed]) -> Failed | None:
@@ -81,13 +81,13 @@ class Examination:
         A branch that does not run by itself has been sampled as a part of its If, and stays that.
         """
         with contextlib.suppress(RunError):
-            for path, trial, nodes in paths(pair, self.inputs, trials):
+            for path, alike, nodes in paths(pair, self.inputs, trials):
                 coverage = Coverage(path)
-                traces = Traces.of(path, self.inputs, [trial], coverage.observe)
+                traces = Traces.of(path, self.inputs, alike[:1], coverage.observe)
                 inner = SegmentChecks(path, self.inputs, self.outputs.links, [traces], coverage, self.feeding)
                 fault = inner.run(only=nodes)
                 passed += inner.passed
-                if fault := (fault if fault and fault.run else self._check_branches(path, [trial], passed)):
+                if (fault := self._check_branches(path, alike, passed) or fault) and fault.run:
                     return fault
         return None
 

@@ -11,6 +11,7 @@ from padconv.formats import op_roles
 from padconv.formats.padding import padding_of
 from padconv.runtimes.facts import is_half
 from padconv.schemas.graph import FLOAT, Array, DType, Graph, Node, Tensor
+from padconv.verification.inputs.operands import origin
 from padconv.verification.metrics import Tolerance
 from padconv.verification.models import ComparedModel
 from padconv.verification.pair import Link, Pair
@@ -102,7 +103,7 @@ def _steps(pair: Pair, segment: Segment) -> float:
     steps: float = max(min(*counts, policy.most_steps), 1)
     if not any(counts) and not _requantizes(pair.a, a) and not _requantizes(pair.b, b):
         steps = 0
-    if any(node.op in op_roles.WEIGHTED for node in a) and _fills(pair.a, a) != _fills(pair.b, b):
+    if _fills(pair.a, a) != _fills(pair.b, b):
         steps = 0  # a fill that is one step off moves a convolution's result by less than one
     if not (pair.a.step(segment.end.a) and pair.b.step(segment.end.b)):
         steps = max(steps, 0.5)  # only one model rounds
@@ -117,8 +118,10 @@ def approximated_steps(pair: Pair, node: Node) -> int:
 
 
 def _fills(model: ComparedModel, nodes: Sequence[Node]) -> set[str]:
-    """Return the constants other than zero that these operators pad with."""
-    pads = (padding_of(node, None, model.quants.get(node.input(0))) for node in nodes if node.op in op_roles.PADS)
+    """Return the constants other than zero that the inputs of these convolutions are padded with."""
+    padded = (origin(op_roles.data_input(node)) for node in nodes if node.op in op_roles.WEIGHTED)
+    makers = (x.producer for x in padded if x.producer in nodes and x.op in op_roles.PADS)
+    pads = (padding_of(node, None, model.quants.get(node.input(0))) for node in makers if node)
     return {f"{pad.spec.fill:.4g}" for pad in pads if pad and pad.spec.fill}
 
 

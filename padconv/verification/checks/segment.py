@@ -74,7 +74,7 @@ class SegmentCheck:
         self.main = SizedSegment(pair, segment, traces[0])
         self.traces, self.possible = traces, possible
         self.kind = kind_of(pair, segment, [start.seen.dtype for start in self.main.starts])
-        narrow(self.main.starts, segment, possible)
+        narrow(pair, self.main.starts, segment, possible)
         is_low = pair.bits(segment.end) == 8 or (self.loaded.half and not pair.step(segment.end))
         self.bias = BiasMeter(pair, segment) if is_low and self.kind is not Kind.MOVES else None
 
@@ -86,7 +86,7 @@ class SegmentCheck:
         natural = self._required(self.main, {}, "")
         tolerance = self.loaded.floored(natural, by_element=self.kind is Kind.ELEMENTWISE)
         if witness and witness.label:
-            known = {s: witness.a[s.link.a] for s in self.main.starts if s.link.a in witness.a}
+            known = {s: witness.a[s.link.a] for s in self.main.starts if s.link.a in witness.a and not s.is_fixed}
             self._tried(Sample(witness.label, {s: x for s, x in known.items() if x.shape == s.seen.shape}), tolerance)
         is_proved = self._prove(self.main, natural)
         if self.feeding == "samples" and not (is_proved and self.kind is Kind.MOVES):
@@ -210,7 +210,7 @@ class SegmentCheck:
     def _feed_large_values(self, sized: SizedSegment, tolerance: Tolerance) -> None:
         """Try to reach the bounds that the first sizes could not, as after a sum along an axis of length 1."""
         if self.coverage.has_open_sites(self.segment.nodes) and self.kind is not Kind.ELEMENTWISE:
-            narrow(sized.starts, self.segment, self.possible)
+            narrow(self.pair, sized.starts, self.segment, self.possible)
             sampler = Sampler(sized.starts, self.segment, np.random.default_rng(self.pair.options.seed))
             self._tried(sampler.dense(_GAINS[0]), tolerance, sized)
 

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from padconv.formats import op_roles
 from padconv.runtimes.dataflow import Part
 from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Excerpt, Visitor
@@ -16,7 +17,7 @@ from padconv.schemas.graph import Array, Tensor
 from padconv.verification.checks.comparison import Comparison
 from padconv.verification.checks.limits import coarsened, rounds_to_half, segment_tolerance
 from padconv.verification.checks.noise import explain
-from padconv.verification.checks.rounding import NoisyRun, Sources
+from padconv.verification.checks.rounding import Sources
 from padconv.verification.coverage.tracker import Coverage
 from padconv.verification.inputs.running import Trial
 from padconv.verification.matching.inner import in_layout_of
@@ -27,7 +28,7 @@ from padconv.verification.pair import Link, Pair
 from padconv.verification.segments.cutting import Segment
 from padconv.verification.segments.starts import Start
 
-_DRAWS_FOR_TIES = 8
+_TIE = 1e-3  # in steps; float32 leaves a value that is halfway between two steps about this near to it
 
 
 @dataclass
@@ -46,6 +47,14 @@ class Run:
 def _overflowed(x: Array) -> bool:
     """Return whether a result holds a value whose square float32 cannot hold."""
     return bool(np.isinf(x).any() or (np.abs(x) > 1e19).any())
+
+
+def _break_ties(model: ComparedModel, sign: int, piece: Excerpt, values: Values) -> Values:
+    """Run one node. If it quantises, its ties all round towards `sign`."""
+    node = piece.graph.nodes[-1]
+    if node.op in op_roles.QUANTIZERS and node.output in model.quants and (x := node.input(0)) in values:
+        values = values | {x: np.asarray(values[x] + sign * _TIE * model.quants[node.output].step, values[x].dtype)}
+    return piece.run(values)
 
 
 class SizedSegment:
@@ -128,13 +137,12 @@ class LoadedSegment:
 
     def differs_only_in_ties(self, run: Run) -> bool:
         """Return whether most results that differ lie halfway between two steps, where either is right."""
-        comparison, rng = run.comparison, np.random.default_rng(0)
+        comparison = run.comparison
         link, (want, got) = comparison.link, comparison.stored
         differs, ties = comparison.want != comparison.got, np.zeros(comparison.want.shape, bool)
         for model in (model for model in (self.pair.a, self.pair.b) if not model.lite and self.pair.step(link)):
-            in_float = NoisyRun(self.pair, model, Sources((), False, model.quants), rng)
             with contextlib.suppress(RunError):
-                for [moved] in self._rerun(run, model, [in_float] * _DRAWS_FOR_TIES):
+                for [moved] in self._rerun(run, model, [partial(_break_ties, model, sign) for sign in (-1, 1)]):
                     a, b = self.pair.comparable(link, moved.get(link.a, want), moved.get(link.b, got))
                     ties |= (a != comparison.want) | (b != comparison.got)
         return bool(2 * np.count_nonzero(differs & ties) > np.count_nonzero(differs))

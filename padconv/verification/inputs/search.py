@@ -42,7 +42,7 @@ class _Attempt:
 def _looks_empty(trial: Trial) -> bool:
     """Return whether the outputs suggest an empty tensor: they are empty, not finite, or of different sizes."""
     a, b = (sorted(x.size for x in results.values()) for results in (trial.a, trial.b))
-    return a != b or 0 in a or not (trial.extreme or all(np.isfinite(x).all() for x in trial.a.values()))
+    return a != b or 0 in a or not (trial.extreme or all(np.isfinite(x).all() for x in (trial.a | trial.b).values()))
 
 
 class Search:

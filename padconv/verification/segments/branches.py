@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from padconv.formats import op_roles
 from padconv.runtimes.runner import Runner
@@ -14,6 +15,12 @@ from padconv.verification.inputs.running import Trial
 from padconv.verification.pair import Link, Pair
 
 Taken = Mapping[Node, Graph]  # the branch that each If takes
+
+
+class Path(NamedTuple):
+    pair: Pair  # with the taken branches inlined
+    trials: list[Trial]  # that take them
+    nodes: set[Node]  # of the branches that no earlier path took
 
 
 def taken_branches(runner: Runner, graph: Graph, choices: Sequence[Node], samples: Sequence[Values]) -> list[Taken]:
@@ -46,8 +53,8 @@ def inlined(graph: Graph, taken: Taken) -> Graph:
     return Graph(graph.inputs, Graph(nodes=nodes).needed(graph.outputs), graph.outputs, graph.name)
 
 
-def paths(pair: Pair, inputs: Sequence[Link], trials: Sequence[Trial]) -> Iterator[tuple[Pair, Trial, set[Node]]]:
-    """For each trial that takes a new branch, yield both models with its branches inlined, and the new nodes.
+def paths(pair: Pair, inputs: Sequence[Link], trials: Sequence[Trial]) -> Iterator[Path]:
+    """Yield each way through the If operators on which the trials take a new branch.
 
     Yields nothing if the models differ in how many branches depend on values: one may have a select in its place.
     """
@@ -59,9 +66,10 @@ def paths(pair: Pair, inputs: Sequence[Link], trials: Sequence[Trial]) -> Iterat
         return
     in_a = taken_branches(pair.a.runner, pair.a.graph, a, [trial.sample for trial in trials])
     in_b = taken_branches(pair.b.runner, pair.b.graph, b, [pair.feeds(inputs, trial.sample) for trial in trials])
-    for trial, a_taken, b_taken in zip(trials, in_a, in_b):
+    for a_taken, b_taken in zip(in_a, in_b):
         if new := pending.intersection([*a_taken.values(), *b_taken.values()]):
             pending -= new
             path = copy.copy(pair)
             path.a, path.b = (m.with_graph(inlined(m.graph, t)) for m, t in ((pair.a, a_taken), (pair.b, b_taken)))
-            yield path, trial, {node for branch in new for node in branch.nodes}
+            alike = [trial for trial, *taken in zip(trials, in_a, in_b) if taken == [a_taken, b_taken]]
+            yield Path(path, alike, {node for branch in new for node in branch.nodes})

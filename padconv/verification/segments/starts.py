@@ -21,6 +21,7 @@ from padconv.verification.segments.intervals import ANY, Interval
 
 _NEED_POSITIVE = name_set("Sqrt Log Pow SQRT RSQRT LOG POW")
 _PATTERN = 8191  # a prime, so that a repeated pattern of this length lines up with no axis
+_MOST_STEPS = 2**30  # LiteRT's QUANTIZE wraps around on a value that is beyond int32 before it is clipped
 _LARGEST_HALF = 200.0  # its square still fits in float16
 
 
@@ -80,9 +81,18 @@ class Start:
         return self.stored(value) if value.dtype.kind == "f" and (self.quant or self.half) else value
 
 
-def narrow(starts: list[Start], segment: Segment, possible: Mapping[Tensor, Interval]) -> None:
+def _precedes_a_traced_size(pair: Pair, segment: Segment, link: Link) -> bool:
+    """Return whether the segment takes a shape from the traced sample that another value of this start may change."""
+    for flow, part, tensor in ((pair.a.flow, segment.a, link.a), (pair.b.flow, segment.b, link.b)):
+        if any(tensor in flow.reads[node] for node in flow.part(filter(flow.is_shape, part.starts), ()).nodes):
+            return True
+    return False
+
+
+def narrow(pair: Pair, starts: list[Start], segment: Segment, possible: Mapping[Tensor, Interval]) -> None:
     """Limit each start to what the operators before it can give, and to what the segment has a meaning for."""
     uses, ops = Uses(segment.nodes), {node.op for node in Graph(nodes=segment.nodes).walk()}
+    steps = [node.output.quant.step for node in segment.nodes if node.op == "QUANTIZE" and node.output.quant]
     for start in starts:
         tensors, seen = {start.link.a, start.link.b}, start.seen
         if not start.is_real:
@@ -94,6 +104,7 @@ def narrow(starts: list[Start], segment: Segment, possible: Mapping[Tensor, Inte
                     start.domain = joint_domain(start.domain, domain_of(start.link.b, uses))
                 start.domain.counts = not tensors.isdisjoint(uses.sizes)
                 is_known_index = start.domain.indexes or start.domain.counts or tensors.isdisjoint(uses.indices)
+                start.is_fixed |= start.domain.counts and _precedes_a_traced_size(pair, segment, start.link)
                 start.is_fixed |= not is_known_index or (start.domain.distinct and not start.domain.indexes)
             continue
         start.is_fixed = not tensors.isdisjoint(uses.sizes) or not max(-seen.low, seen.high) < 1e30
@@ -104,6 +115,8 @@ def narrow(starts: list[Start], segment: Segment, possible: Mapping[Tensor, Inte
             limits.append((0, math.inf))
         if start.quant and seen.dtype == np.int32:  # at the very ends, subtracting the zero point overflows
             limits.append((start.quant.range[0] / 2, start.quant.range[1] / 2))
+        if steps:
+            limits.append((-_MOST_STEPS * min(steps), _MOST_STEPS * min(steps)))
         if start.half:
             limits.append((-_LARGEST_HALF, _LARGEST_HALF))
         start.interval = min(max(low for low, _ in limits), seen.low), max(min(high for _, high in limits), seen.high)
