@@ -65,7 +65,8 @@ class LiteSession:
             if shapes != self.shapes:
                 self._resize(shapes)
             for port, feed in zip(self.inputs, feeds, strict=True):
-                self.interpreter.set_tensor(port["index"], feed)
+                # NumPy has two equal types for int64. ONNX Runtime returns the one that LiteRT does not know.
+                self.interpreter.set_tensor(port["index"], feed.view(feed.dtype.str) if feed.dtype == "int64" else feed)
             self.interpreter.invoke()
             self.failed = False
             return [self._read(position, index) for position, index in enumerate(self.outputs)]

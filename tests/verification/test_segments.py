@@ -110,6 +110,14 @@ TWINS = {
                                            "a", "b", {"one": [1], "a": [2**62], "b": [2048]}),
     "a batch that an exporter baked in": ("(float[N,3] x) => (float[?,3] y) { t = Tanh(x) y = Slice(t, zero, @) }",
                                           "a", "b", {"zero": [0], "a": [2**62], "b": [32]}),
+    "a bound beside a coarse quantiser": (
+        """(float[3,5] x, float[3,5] t) => (float[3,5] y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+        c = Min(t, @) y = Add(d, c) }""", "a", "b",
+        {"s": np.float32(0.5), "z": np.int8(0), "a": np.float32(2), "b": np.float32(2.1)}),
+    "a row of a codebook": ("(float[12,5000] x) => (float[12,1,3] y) { i = ArgMin<axis=1>(x) y = Gather(@, i) }",
+                            "a", "b", TABLES),
+    "an index through float16": ("(int64[8] i) => (float[8,3] y) { @ y = Gather(a, j) }", "j = Identity(i)",
+                                 "h = Cast<to=10>(i) k = Cast<to=7>(h) j = Min(k, last)", TABLES | {"last": 4999}),
     "a long resize that is a thousandth off": (
         '(float[1,1,500] x) => (float[1,1,750] y) { r = Resize<mode="linear">(x, , s) y = Mul(r, @) }', "a", "b",
         {"s": np.float32([1, 1, 1.5]), "a": np.float32(1), "b": np.float32(1.001)}),

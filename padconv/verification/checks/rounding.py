@@ -58,6 +58,8 @@ class NoisyRun:
         if node.output in self.excluded:
             return piece.run(values)
         floats = [t for t in piece.graph.inputs if is_array(values[t]) and values[t].dtype.kind == "f"]
+        if node.op in op_roles.CASTS and not floats:  # an integer that float16 cannot hold is another integer
+            return piece.run(values)
         results = piece.run(values | {t: _finite(self._operand(node, values[t]), values[t]) for t in floats})
         return {t: _finite(self._result(node, t, x), x) if is_array(x) and x.size else x for t, x in results.items()}
 

@@ -13,7 +13,7 @@ from padconv.formats import op_roles
 from padconv.runtimes.dataflow import Part
 from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Excerpt, Visitor
-from padconv.schemas.graph import Array, Tensor
+from padconv.schemas.graph import Array, Graph, Tensor
 from padconv.verification.checks.comparison import Comparison
 from padconv.verification.checks.limits import coarsened, rounds_to_half, segment_tolerance
 from padconv.verification.checks.noise import explain
@@ -74,13 +74,14 @@ class LoadedSegment:
     def __init__(self, pair: Pair, segment: Segment, coverage: Coverage) -> None:
         self.pair, self.segment, self.coverage = pair, segment, coverage
         self.half = rounds_to_half(segment)
-        self.a, self.b = (
-            self._excerpt(pair.a, segment.a, segment.end.a),
-            self._excerpt(pair.b, segment.b, segment.end.b),
-        )
+        # Matched quantised tensors that a grown segment computes by itself.
+        made = {tensor for node in segment.nodes for tensor in node.outputs}
+        self.inner = [link for link in segment.skipped if {link.a, link.b} <= made and pair.step(link)]
+        self.a = self._excerpt(pair.a, segment.a, [link.a for link in (segment.end, *self.inner)])
+        self.b = self._excerpt(pair.b, segment.b, [link.b for link in (segment.end, *self.inner)])
 
-    def _excerpt(self, model: ComparedModel, part: Part, end: Tensor) -> Excerpt:
-        return Excerpt(model.runner, part.nodes, part.starts, [end, *self.coverage.watched(model, part)])
+    def _excerpt(self, model: ComparedModel, part: Part, ends: list[Tensor]) -> Excerpt:
+        return Excerpt(model.runner, part.nodes, part.starts, [*ends, *self.coverage.watched(model, part)])
 
     def run(
         self, sized: SizedSegment, fed: Mapping[Start, Array], label: str, tolerance: Tolerance | None = None
@@ -125,9 +126,18 @@ class LoadedSegment:
             return True
         step = pair.step(comparison.link)
         if not comparison.passed and not (step and comparison.tolerance.atol < step / 2):
-            sources = Sources(set(self.segment.nodes if self.half else ()), False, coarsened(pair, self.segment))
+            excluded = coarsened(pair, self.segment) | self._rounded_alike(run)
+            sources = Sources(set(self.segment.nodes if self.half else ()), False, excluded)
             explain(pair, [comparison], self.segment.nodes, partial(self._rerun, run), sources)
         return comparison.passed
+
+    def _rounded_alike(self, run: Run) -> set[Tensor]:
+        """Return the inner tensors that are equal in this run, and all before them. Their rounding explains nothing."""
+        pair = self.pair
+        equal = [k for k in self.inner if np.array_equal(*pair.comparable(k, run.a[k.a], run.b[k.b]))]
+        a = Graph(nodes=self.segment.a.nodes).needed([link.a for link in equal])
+        b = Graph(nodes=self.segment.b.nodes).needed([link.b for link in equal])
+        return {tensor for node in a + b for tensor in node.outputs}
 
     def _rerun(self, run: Run, model: ComparedModel, visitors: Sequence[Visitor]) -> list[list[Values]]:
         link = run.comparison.link

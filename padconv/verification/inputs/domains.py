@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Node, Tensor
+from padconv.schemas.graph import DType, Node, Tensor
 from padconv.verification.inputs import operands
 from padconv.verification.inputs.uses import Uses
 
@@ -32,8 +32,8 @@ class Domain:
         self.high = max(min(self.high, high), self.low)
 
 
-def domain_of(tensor: Tensor, uses: Uses) -> Domain:
-    bounds = np.iinfo(tensor.stored)
+def domain_of(tensor: Tensor, dtype: DType, uses: Uses) -> Domain:
+    bounds = np.iinfo(dtype)
     domain = Domain(max(bounds.min, -(2**31)), min(bounds.max, 2**31 - 1))
     copies, wrapped = [tensor], set[Tensor]()
     for copy in copies:
@@ -50,7 +50,7 @@ def domain_of(tensor: Tensor, uses: Uses) -> Domain:
                     copies += node.outputs
                     if copy in wrapped or node.op in operands.REMAINDERS:
                         wrapped.update(node.outputs)
-    if not (domain.indexes or domain.vocabulary) and tensor.stored.itemsize > 1:
+    if not (domain.indexes or domain.vocabulary) and dtype.itemsize > 1:
         domain.narrow(-_ORDINARY, _ORDINARY)
     low, high = (domain.low, domain.high) if domain.indexes else (bounds.min, bounds.max)
     domain.compared = [n for n in dict.fromkeys(domain.compared) if low <= n <= high]

@@ -169,9 +169,9 @@ def _read_inputs(pair: Pair, links: Sequence[Link], wide: bool) -> list[_Input]:
         if quant is not None:
             each.quantized, each.expected = True, quant.range
         elif each.dtype.kind in "iu":
-            each.domain = domain_of(link.a, uses)
+            each.domain = domain_of(link.a, each.dtype, uses)
             if link.b.stored == link.a.stored and pair.origin is None:
-                other = domain_of(link.b, uses)
+                other = domain_of(link.b, each.dtype, uses)
                 each.tables_differ = 0 < each.domain.vocabulary != other.vocabulary > 0
                 each.domain = joint_domain(each.domain, other)
             low, high = each.integer_range

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from padconv.runtimes.dataflow import is_array
 from padconv.runtimes.session import Values
 from padconv.runtimes.tracing import Excerpt
 from padconv.schemas.graph import Array, DType, Tensor
+from padconv.verification.inputs.domains import domain_of
 from padconv.verification.inputs.running import Trial
 from padconv.verification.inputs.sizes import is_degenerate
+from padconv.verification.inputs.uses import Uses
 from padconv.verification.models import ComparedModel
 from padconv.verification.pair import Link, Pair, Perm, layouts
 
@@ -107,6 +109,15 @@ class Trace:
                     self._record(tensor, sources[tensor])
             recording = number == len(calls)
 
+    @cached_property
+    def _uses(self) -> Uses:
+        return Uses(self.model.flow.nodes)
+
+    def _is_row_number(self, tensor: Tensor, value: Array) -> bool:
+        """Return whether a tensor picks rows of a constant table. A cut there lets every row be looked up."""
+        is_list = value.dtype.kind == "i" and not self.model.flow.is_size(tensor)
+        return is_list and domain_of(tensor, value.dtype, self._uses).vocabulary > 0
+
     def _record(self, tensor: Tensor, value: Array) -> None:
         model = self.model
         if not is_array(value):
@@ -119,7 +130,7 @@ class Trace:
         energy = float(np.vdot(value, value)) if value.dtype == np.float32 else math.nan
         cells, ends = np.zeros((1, 0)), np.zeros(2)
         perms: Sequence[Perm | None] = [None]
-        if value.size and (value.dtype.kind == "f" or tensor in model.quants):
+        if value.size and (value.dtype.kind == "f" or tensor in model.quants or self._is_row_number(tensor, value)):
             perms, places = _places(value.shape, self.is_first)
             cells = model.real(tensor, value.reshape(-1)[places]).astype(np.float64)
             ends = model.real(tensor, np.array([value.min(), value.max()]))

@@ -176,13 +176,13 @@ class Sampler:
         values: Array = rng.integers(low, high, shape, endpoint=True)
         if domain.counts:
             if start.seen.size == 1 and any(node.op in _COUNTING for node in self.nodes):
-                counts = np.abs([0, 1, 17, 70, *self._constants("iu"), *(self._constants("iu") + 2)])
+                counts = np.abs([0, 1, 17, 70, 260, *self._constants("iu"), *(self._constants("iu") + 2)])
                 values = rng.choice(counts[counts <= _LARGEST_COUNT], shape)
             elif not domain.limited:
                 values = rng.integers(1, 3, shape, endpoint=True)
         elif turn == 1:
             values = rng.choice(rng.integers(low, high, 2, endpoint=True), shape)
-        elif turn == 3 and domain.indexes:
+        elif turn == 3 and domain.indexes and (not start.link.inner or start.seen.low < 0):
             values = values - (high + 1)
         elif turn == 3 and not domain.limited and (constants := self._constants("iu")).size:
             values = np.clip(rng.choice(constants, shape), *_limits(start))

@@ -99,9 +99,9 @@ def narrow(pair: Pair, starts: list[Start], segment: Segment, possible: Mapping[
             # An attention operator takes lengths that have to fit the sizes of its cache.
             start.is_fixed = seen.dtype.kind == "c" or any("Attention" in op for op in ops)
             if seen.dtype.kind in "iu":
-                start.domain = domain_of(start.link.a, uses)
-                if start.link.b.stored.kind in "iu":
-                    start.domain = joint_domain(start.domain, domain_of(start.link.b, uses))
+                start.domain = domain_of(start.link.a, seen.dtype, uses)
+                if (b_dtype := seen.dtype if start.link.inner else start.link.b.stored).kind in "iu":
+                    start.domain = joint_domain(start.domain, domain_of(start.link.b, b_dtype, uses))
                 start.domain.counts = not tensors.isdisjoint(uses.sizes)
                 is_known_index = start.domain.indexes or start.domain.counts or tensors.isdisjoint(uses.indices)
                 start.is_fixed |= start.domain.counts and _precedes_a_traced_size(pair, segment, start.link)
