@@ -77,6 +77,7 @@ class Tracer:
         self.runner, self.flow = runner, flow
         self._pieces: dict[tuple[Node, ...], Excerpt] = {}
         self._kept_bytes = 0
+        self._ran: set[tuple[Node, ...]] = set()
 
     def trace(
         self, calls: Sequence[Values], visit: Visitor, wanted: Collection[Tensor] = (), singly: bool = False
@@ -164,7 +165,10 @@ class Tracer:
             if piece.has_variables and len(runs) > 1:
                 piece.close()
             found.append(visit(piece, values))
-        if key not in self._pieces:
+        # Most long pieces run once, and freeing them lets the next reuse their memory.
+        may_run_again = key in self._ran or len(key) == 1 or piece.has_variables
+        self._ran.add(key)
+        if may_run_again and key not in self._pieces:
             size = 2 * sum(x.nbytes for x in found[0].values() if is_array(x)) + sum(map(self._weight_bytes, nodes))
             has_subgraphs = any(node.subgraphs() for node in nodes)
             size += self.runner.facts.weight_bytes if has_subgraphs else 2**16
