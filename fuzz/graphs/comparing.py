@@ -25,6 +25,7 @@ _EXACT = name_set(
     "BATCH_TO_SPACE_ND MAX_POOL_2D RESIZE_NEAREST_NEIGHBOR MAXIMUM MINIMUM REDUCE_MAX REDUCE_MIN SELECT_V2 TOPK_V2 "
     "ONE_HOT CAST FLOOR CEIL ROUND SIGN NEG FILL ZEROS_LIKE DEQUANTIZE"
 )
+_LAYOUT = name_set("Transpose Reshape Flatten Squeeze Unsqueeze Identity")
 _QUANTIZING = name_set("QuantizeLinear QLinearConv QLinearMatMul")
 # TFLite prescribes the scales of these results, and those scales end one step below 1.
 _LARGEST_QUANTIZED = {"Softmax": 255 / 256, "Sigmoid": 255 / 256, "Tanh": 127 / 128}
@@ -76,9 +77,12 @@ class Rounding:
 
     def __init__(self, program: Program, float_error: float) -> None:
         self.program, self.float_error, self.random = program, float_error, np.random.default_rng(0)
-        self.largest = {
-            op.outputs[0]: _LARGEST_QUANTIZED[op.type] for op in program.main.ops if op.type in _LARGEST_QUANTIZED
-        }
+        self.largest: dict[Value | None, float] = {}
+        for op in program.main.ops:
+            if op.type in _LARGEST_QUANTIZED:
+                self.largest[op.outputs[0]] = _LARGEST_QUANTIZED[op.type]
+            elif op.type in _LAYOUT and op.inputs[0] in self.largest:
+                self.largest[op.outputs[0]] = self.largest[op.inputs[0]]
         self.trials: list[dict[Value, list[Array]] | None] = []
 
     def explains(self, got: Array, output: Value, run: int) -> bool:
