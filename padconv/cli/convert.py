@@ -51,12 +51,7 @@ def _convert(
     kind: Format, model: Path, table: type, given: dict[str, object], config: Config | None, as_json: bool
 ) -> int:
     with ExitStack() as stack:
-        progress, child = stack.enter_context(progress_bar()), None
-        if given["verify"] is None and not model.is_dir():  # None means that --no-verify was not given
-            from padconv.verification.job import Child
-
-            # Loading the runtimes takes longer than converting a small model, so the child starts before the imports.
-            child = stack.enter_context(Child(progress))
+        progress = stack.enter_context(progress_bar())
         from padconv.workflows.batch import convert_folder, planned, request_for
         from padconv.workflows.configuration import Configuration
 
@@ -70,10 +65,8 @@ def _convert(
         check_reports(files, model, files.output, *configuration.named_files())
         plan = stack.enter_context(planned(request))
         if isinstance(plan, list):
-            if child:  # each of these gets a child of its own
-                child.stop()
             return _show_many(map(_attempt, plan), files, as_json)
-        result = plan.attempt(progress, child)
+        result = plan.attempt(progress)
     write_reports(files, _reports([result]))
     if not isinstance(result, Conversion):
         raise result.error

@@ -17,7 +17,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol, Self, TypeVar
@@ -26,6 +26,7 @@ from padconv.formats import scratch
 from padconv.runtimes.memory import out_of_memory_exit
 from padconv.schemas.errors import OutOfMemoryError, PadconvError, detecting_out_of_memory, owning_bugs
 
+VERIFIER = "padconv.verification.verify"  # the module that a child preloads to verify models
 _RUNTIMES = ("onnxruntime", "ai_edge_litert.interpreter", "padconv.formats.onnx.read", "padconv.formats.tflite.read")
 _PIPE_CLOSED = (EOFError, OSError, pickle.UnpicklingError)  # the last if it closes in the middle of a message
 _EXIT_SECONDS = 10  # for a child that has closed its pipe to exit
@@ -36,6 +37,7 @@ _DEFAULT_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
+_ahead: dict[tuple[object, ...], Worker] = {}  # children that no task has yet, by what they load
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -66,6 +68,9 @@ class Worker:
     While the caller goes on, the child imports the modules in `preload`, and the runtimes unless `runtimes` is false.
     """
 
+    _folder: Path
+    _messages: queue.SimpleQueue[Any]
+
     def __init__(self, preload: Sequence[str] = (), *, runtimes: bool = True, temporary: Path | None = None) -> None:
         self.preload = [*(_RUNTIMES if runtimes else ()), *preload]
         self.temporary = temporary  # where the child's scratch folder goes, if not into the system's temporary folder
@@ -88,8 +93,13 @@ class Worker:
                 raise PadconvError("the child process was stopped")
             if self.process is not None:
                 return self.process
+            with contextlib.suppress(KeyError):
+                ahead = _ahead.pop((*self.preload, self.temporary))
+                self._folder, self._messages, self.process = ahead._folder, ahead._messages, ahead._start()
+                ahead.process = None
+                return self.process
             self._folder = Path(tempfile.mkdtemp(prefix=scratch.PREFIX, dir=self.temporary))
-            self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            self._messages = queue.SimpleQueue()
             try:
                 with detecting_out_of_memory():
                     process = self.process = _spawn(self._folder, self.preload)
@@ -162,6 +172,19 @@ class Worker:
         status, output = self.stop()
         cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
         return out_of_memory_exit(status, output) or Crashed(cause)
+
+
+@contextlib.contextmanager
+def started_ahead(preload: Sequence[str]) -> Iterator[None]:
+    """Start a child now, for the first Worker with this `preload` to take over. If that fails, it starts its own."""
+    worker = Worker(preload)
+    try:
+        with contextlib.suppress(PadconvError, OSError):
+            _ahead[*worker.preload, None] = worker.__enter__()
+        yield
+    finally:
+        _ahead.clear()
+        worker.stop()
 
 
 def _spawn(folder: Path, preload: Sequence[str]) -> subprocess.Popen[bytes]:

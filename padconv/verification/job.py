@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from padconv.runtimes.process import Crashed, TimedOut, Worker
+from padconv.runtimes.process import VERIFIER, Crashed, TimedOut, Worker
 from padconv.schemas.errors import OutOfMemoryError
 from padconv.schemas.report import Report
 from padconv.verification.request import Request, Stage
@@ -23,7 +23,7 @@ class Job(Request):
 
 class Child(Worker):
     def __init__(self, progress: Callable[[str, float], None] | None) -> None:
-        super().__init__(preload=["padconv.verification.verify"])
+        super().__init__(preload=[VERIFIER])
         self.progress = progress
 
     def run(self, job: Job) -> Report:

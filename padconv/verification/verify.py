@@ -26,7 +26,6 @@ from padconv.verification.checks.batch import check_batch
 from padconv.verification.checks.examination import Examination
 from padconv.verification.checks.stored import check_stored
 from padconv.verification.diagnosis import fault, heat
-from padconv.verification.diagnosis.repro import save_repro
 from padconv.verification.findings import Finding
 from padconv.verification.inputs.random_operators import share_noise
 from padconv.verification.inputs.running import Refusal, Trial
@@ -225,6 +224,8 @@ class _Verifier:
         self.findings += findings
 
     def _save_repro(self, folder: Path) -> None:
+        from padconv.verification.diagnosis.repro import save_repro
+
         pair = self.pair
 
         def differ(a: Path, b: Path, inputs: Path) -> bool:

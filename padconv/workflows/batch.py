@@ -27,7 +27,6 @@ from padconv.schemas.names import listed
 from padconv.schemas.options import ConvertOptions, VerifyOptions
 from padconv.schemas.report import Conversion, Report
 from padconv.schemas.settings import Settings
-from padconv.verification.job import Child
 from padconv.workflows import paths
 from padconv.workflows.configuration import Configuration, with_config
 from padconv.workflows.convert import convert_file
@@ -87,12 +86,10 @@ class PlannedConversion:
     check: VerifyOptions | None
     config: Path | None
 
-    def attempt(self, progress: Progress | None = None, started: Child | None = None) -> Conversion | Failure:
+    def attempt(self, progress: Progress | None = None) -> Conversion | Failure:
         try:
             with _naming_failures(self.source.label):
-                conversion = convert_file(
-                    self.source, self.output, self.options, self.check, progress, self.overwrite, started
-                )
+                conversion = convert_file(self.source, self.output, self.options, self.check, progress, self.overwrite)
         except PadconvError as error:
             error.args = (with_config(str(error), self.config),)
             return Failure(self.source.label, error)

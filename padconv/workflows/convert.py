@@ -28,12 +28,8 @@ def convert_file(
     check: VerifyOptions | None,
     progress: Progress | None = None,
     overwrite: Overwrite = Overwrite.NAMED,
-    started: Child | None = None,
 ) -> Conversion:
-    """Convert `source`, and verify the result unless `check` is None.
-
-    `started` is a child process that the caller has launched already. Verification runs in it, and then ends it.
-    """
+    """Convert `source`, and verify the result unless `check` is None."""
     if options.target is not None and other(source.format) not in TARGET_FORMATS[options.target]:
         raise InvalidInputError(f"{source.label}: --target {options.target} runs this format already; use 'verify'")
     inputs, force = (options.calibrate, options.labels, check.inputs if check else None), overwrite is Overwrite.FORCED
@@ -43,7 +39,7 @@ def convert_file(
     with owning_bugs(), drafting(output) as draft:
         # The child starts first, so that it loads the runtimes while this process converts. It ends before the draft
         # is renamed, which Windows cannot do while a runtime has the file open.
-        with (started or Child(progress)) if check else nullcontext() as child:
+        with Child(progress) if check else nullcontext() as child:
             conversion = _write_and_verify(source, output, draft, options, check, child, progress)
         report = conversion.report
         if report is not None and is_temporary(output):

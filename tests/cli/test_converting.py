@@ -146,7 +146,7 @@ def test_tensorflow_can_be_the_runtime(model):
 
 
 def test_converting_and_help_import_only_what_they_need(model):
-    script = "import sys; from padconv.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
+    script = "import sys; from padconv.cli.commands import run; run(sys.argv[1:]); print(*sys.modules)"
 
     def imported(*arguments):
         return set(subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split())

@@ -13,7 +13,7 @@ from support.making import onnx_file
 from support.nets import network, quantised
 from support.running import convert
 
-from padconv.cli.main import cli
+from padconv.cli.commands import cli
 from padconv.converters import catalogue
 
 ROOT = Path(__file__).parents[2]

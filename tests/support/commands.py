@@ -5,7 +5,7 @@ import io
 import json
 from typing import NamedTuple
 
-from padconv.cli.main import run
+from padconv.cli.commands import run
 
 
 class Result(NamedTuple):

@@ -8,12 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from padconv.formats.samples import Sample
 from padconv.runtimes.session import Values
 from padconv.schemas.names import listed
 from padconv.verification.inputs import recipes, sizes
 from padconv.verification.inputs.generated import Generator
-from padconv.verification.inputs.given import given_samples, stored_outputs
 from padconv.verification.inputs.running import Refusal, Trial, run_both
 from padconv.verification.inputs.search import Search
 from padconv.verification.models import ComparedModel
@@ -49,24 +47,23 @@ class Trials:
         return self.search.at_other_sizes() if self.search else iter(())
 
     def _given(self, path: Path) -> Iterator[list[Trial]]:
+        from padconv.verification.inputs.given import given_samples, stored_outputs  # it loads the file readers
+
         samples = given_samples(self.pair, self.links, path)
-        self._filler = _Filler(self.pair, self.links)
+        filler = _Filler(self.pair, self.links)
         pending: list[Trial] = []
         capacity = 0
         for number, sample in enumerate(samples):
-            pending.append(self._trial(sample, number))
+            values = filler.filled(sample.inputs, number)
+            pending.append(Trial(values, label=sample.label, expected=stored_outputs(self.pair, sample)))
             if not capacity:
                 _falling_back(partial(run_both, self.pair, self.links, pending))
                 held = sum(np.asarray(x).nbytes for each in pending for x in (*each.sample.values(), *each.a.values()))
                 capacity = min(max(_BATCH_BYTES // (held + 1), 1), _BATCH_SAMPLES)
             if len(pending) == capacity or number == len(samples) - 1:
-                self.notes, self.warnings = samples.notes + self._filler.notes(), samples.warnings
+                self.notes, self.warnings = samples.notes + filler.notes(), samples.warnings
                 yield run_both(self.pair, self.links, pending) if number else pending
                 pending = []
-
-    def _trial(self, sample: Sample, number: int) -> Trial:
-        values = self._filler.filled(sample.inputs, number)
-        return Trial(values, label=sample.label, expected=stored_outputs(self.pair, sample))
 
 
 class _Filler:
