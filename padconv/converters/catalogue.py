@@ -27,7 +27,7 @@ function body converts through that body.
 - A model with more than 8 axes in an input or output runs on LiteRT's `Interpreter`. CompiledModel refuses it.
 - A selection inside the model, such as a list of detections, may be empty. Do not feed an empty batch to a
   convolution, a pool or a product of two run-time matrices: XNNPACK fails on it, or returns a wrong shape.
-  LiteRT's softmax fails or crashes on an empty axis.
+  Nor feed sizes that leave a softmax an empty axis: LiteRT crashes there.
 - The mean of no values is NaN in TFLite and 0 in ONNX Runtime. The ONNX standard leaves it undefined.
 - Soft non-maximum suppression, `MaxRoiPool`, and `RoiAlign` with `sampling_ratio=0` become loops.
 - An index that is out of range fails the run. A negative index counts from the end in a model from ONNX, and fails in
