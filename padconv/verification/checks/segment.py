@@ -36,7 +36,7 @@ _MOST_ROUNDS, _MOST_ROUNDS_OF_DECISIONS = 4, 24
 _CHEAP = 2**21  # elements of the inputs and weights that all of a segment's extra rounds may read
 _LEAST_COST = 2**10  # a smaller input takes as long to make as one of this many elements
 _MOST_PROOF_RUNS = 2**12
-_ROUNDS_FOR_A_TABLE = 8  # times the extra rounds, for a table that is only a part of its segment
+_ROUNDS_FOR_A_TABLE = 8  # times the extra rounds, that a table may take if it is only a part of its segment
 _SMALLEST_FLOAT = 1e-37  # some kernels flush what is smaller to zero
 _GAINS = (30, 1e3, 1e6)  # with which a segment is fed until all its bounds and branches have been reached
 
@@ -147,16 +147,17 @@ class SegmentCheck:
                 self._required(sized, values, "a different number in every cell", exact)
             return not step or tolerance.atol < step
         if self.kind in (Kind.LOOKUP, Kind.VALUE_MAP) and sized.starts[0].seen.size:
-            return self._feed_all_values(sized.starts[0], natural, _MOST_PROOF_RUNS)
+            return self._feed_all_values(sized.starts[0], natural)
         return False
 
-    def _feed_all_values(self, start: Start, natural: Run, most_runs: int) -> bool:
+    def _feed_all_values(self, start: Start, natural: Run) -> bool:
         if start.domain is not None and not start.domain.vocabulary:
             return False
         values, tolerance = proofs.all_values(start), natural.comparison.tolerance
         label = "every index of its table" if start.domain else "every value of its input"
-        shape = self._widened(start, values, label, natural)
-        batches = itertools.islice(proofs.in_batches(values, shape), min(most_runs, _MOST_PROOF_RUNS))
+        by_element = self.kind in (Kind.LOOKUP, Kind.VALUE_MAP)  # attention, for one, is too slow on a long axis
+        shape = self._widened(start, values, label, natural) if by_element else start.seen.shape
+        batches = itertools.islice(proofs.in_batches(values, shape), _MOST_PROOF_RUNS)
         ran = [self._tried(Sample(label, {start: batch}), tolerance) is not None for batch in batches]
         return all(ran) and len(ran) * math.prod(shape) >= values.size
 
@@ -187,8 +188,9 @@ class SegmentCheck:
             self._tried(sampler.zeros(), Tolerance(self.pair.policy.rtol, _SMALLEST_FLOAT))
         for sample in sampler.at_thresholds():
             self._tried(sample, tolerance)
-        for start in (start for start in sampler.starts if start.domain and start.domain.vocabulary and not is_proved):
-            self._feed_all_values(start, natural, _ROUNDS_FOR_A_TABLE * spare_rounds)
+        for start in sampler.starts if not is_proved else ():
+            if start.domain and 0 < start.domain.vocabulary <= _ROUNDS_FOR_A_TABLE * spare_rounds * start.seen.size:
+                self._feed_all_values(start, natural)
         if self.kind is Kind.LINEAR or self.bias:
             self._feed_dense(sampler, tolerance, spare_rounds)
         if self.kind is not Kind.LINEAR and not (is_proved and self.kind is Kind.VALUE_MAP):
