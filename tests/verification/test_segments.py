@@ -58,6 +58,9 @@ LOOP = """(float[4] x, int64 n) => (float[4] y) { y = Loop(n, , x) <body = b (in
 BRANCH = """(float[3,5] x, bool c) => (float[3,5] y) { y = If(c) <
     then_branch = t () => (float[3,5] p) { p = Mul(x, @) },
     else_branch = e () => (float[3,5] q) { q = Neg(x) }> }"""
+TWO_RESULTS = """(float[3,5] x) => (float[3,5] y, float[3,5] z) { m = ReduceMax<keepdims=0>(x) c = Less(m, {limit})
+    y, z = If(c) <then_branch = t () => (float[3,5] p, float[3,5] q) { p = Tanh(x) q = Exp(x) },
+    else_branch = e () => (float[3,5] r, float[3,5] s) { r = Neg(x) s = Min(x, {bound}) }> }"""
 SAME = 'auto_pad="SAME_UPPER"'
 TWINS = {
     "one row of a table": ("(int64[2] i) => (float[2,3] y) { y = Gather(@, i) }", "a", "b", TABLES),
@@ -167,6 +170,16 @@ def test_a_pad_inside_nested_branches_is_proved_and_a_wrong_one_is_named(tmp_pat
         assert "proved (the pad)" in verdict(*pair).summary
     fault = verdict(right, convert(wrong)).fault
     assert (fault.a.type, fault.a.name, fault.border) == ("Pad", "padded", {"left": 2})
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("{limit}", "{bound}"), ("{bound}", "{limit}")])
+def test_a_large_branch_is_sampled_once_and_its_other_results_inside(tmp_path, monkeypatch, wrong, right):
+    text = TWO_RESULTS.replace(wrong, "@").replace(right, "a")
+    source, twin = twins(tmp_path, text, "a", "b", {"a": np.float32(2), "b": np.float32(2.01)})
+    every = verdict(source, convert(source)).steps
+    monkeypatch.setattr("padconv.verification.checks.segments._LARGE_WEIGHTS", 0)
+    assert len(verdict(source, convert(source)).steps) == len(every) - 1
+    assert verdict(source, convert(twin)).verdict == "mismatch"
 
 
 def test_a_tiny_bias_that_a_converter_fused_is_no_fault(tmp_path):

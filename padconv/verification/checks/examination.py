@@ -68,17 +68,17 @@ class Examination:
         except RunError as error:
             self.trouble = str(error)
             return []
-        self._check([*traces, *sized], self.feeding)
-        if self.segments and self.feeding != "nothing" and not self.trouble:
-            # A fault inside a branch names the operator, where one of the whole If would not.
-            trials = sorted(batch, key=lambda trial: trial.extreme)
-            self.fault = self._check_branches(pair, trials, self.segments.passed) or self.fault
+        in_branches = list[Passed]()
+        trials = sorted(batch, key=lambda trial: trial.extreme) if self.feeding != "nothing" else []
+        fault = self._check_branches(pair, trials, in_branches)
+        self._check([*traces, *sized], self.feeding, in_branches)
+        self.fault = fault or self.fault  # it names the operator, where the fault of a whole If would not
         return [each.trial for each in sized]
 
     def _check_branches(self, pair: Pair, trials: Sequence[Trial], passed: list[Passed]) -> Failed | None:
         """Cut the models inside the branches that the trials take, and add those segments to `passed`.
 
-        A branch that does not run by itself has been sampled as a part of its If, and stays that.
+        A branch that does not run by itself is still sampled as a part of its If.
         """
         with contextlib.suppress(RunError):
             for path, alike, nodes in paths(pair, self.inputs, trials):
@@ -115,9 +115,10 @@ class Examination:
     def _calls(self, batch: Sequence[Trial], trial: Trial) -> list[Trial]:
         return list(batch[: batch.index(trial) + 1]) if self.pair.stateful else [trial]
 
-    def _check(self, traces: Sequence[Traces], feeding: Feeding) -> None:
+    def _check(self, traces: Sequence[Traces], feeding: Feeding, in_branches: Sequence[Passed] = ()) -> None:
         self.segments = SegmentChecks(self.pair, self.inputs, self.outputs.links, traces, self.coverage, feeding)
-        self.fault = self.segments.run(self.advance)
+        self.fault = self.segments.run(self.advance, in_branches=in_branches)
+        self.segments.passed += in_branches
         if self.fault and not self.fault.run:
             self.trouble = self.fault.description
 

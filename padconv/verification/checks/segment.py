@@ -49,7 +49,7 @@ class Failed(Exception):
         self.segment, self.run, self.description = segment, run, description
 
 
-@dataclass
+@dataclass(eq=False)
 class Passed:
     pair: Pair  # that the segment was cut from
     segment: Segment

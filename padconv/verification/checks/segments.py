@@ -27,6 +27,7 @@ _MOST_BACKWARD_GROWTH = 3
 _TINY_FLOOR = 1e-3  # a positive lower bound under this is a guard against zero, such as Max(x, 1e-10)
 # These give NaN or infinity at zero.
 _SINGULAR = name_set("Div Reciprocal Log DIV RSQRT LOG")
+_LARGE_WEIGHTS = 2**24  # bytes
 _NEAR = 0.3  # the distance up to which quantised tensors with one scale are surely meant to be equal
 
 
@@ -66,11 +67,19 @@ class SegmentChecks:
         self._suspects: dict[Node, list[_Suspect]] = {}  # by the node of A whose result is no longer a cut
         self._checked: dict[Hashable, Passed] = {}  # by their outlines
 
-    def run(self, advance: Callable[[float], None] = lambda _: None, only: set[Node] | None = None) -> Failed | None:
+    def run(
+        self,
+        advance: Callable[[float], None] = lambda _: None,
+        only: set[Node] | None = None,
+        in_branches: Sequence[Passed] = (),
+    ) -> Failed | None:
         """Return the first fault, or the first segment that does not run however it grows.
 
-        With `only`, segments that hold none of those nodes are left out.
+        With `only`, segments that hold none of those nodes are left out. `in_branches` have been checked already.
         """
+        is_large = self.pair.a.weight_bytes > _LARGE_WEIGHTS
+        opened = {node for each in in_branches for node in each.segment.nodes if is_large}
+        decided: set[Node] = set()  # the If operators whose conditions have been sampled
         a, b = self.pair.a.flow, self.pair.b.flow
         at_outputs = {(link.a, link.b) for link in self.outputs}
         inner = [k for k in self.matches if (k.a, k.b) not in at_outputs and (k.a in a.producer or k.b in b.producer)]
@@ -78,8 +87,12 @@ class SegmentChecks:
         for number, end in enumerate(ends):
             advance(number / len(ends))
             segment = self.cutter.segment(end)
-            if (only is None or not only.isdisjoint(segment.nodes)) and (fault := self._settle(segment)):
+            choices = {node for node in (end.a.producer, end.b.producer) if node and _is_opened(node, opened)}
+            if (only is not None and only.isdisjoint(segment.nodes)) or not decided.isdisjoint(choices):
+                continue
+            if fault := self._settle(segment):
                 return self._located(fault)
+            decided.update(choices if self.passed and self.passed[-1].segment.end is end else ())
         unresolved = (each for suspects in self._suspects.values() for each in suspects if not each.resolved)
         return next((suspect.first for suspect in unresolved), None)
 
@@ -215,7 +228,19 @@ class SegmentChecks:
         return fault
 
 
+def _is_opened(node: Node, checked: set[Node]) -> bool:
+    """Return whether this is an If, and the segments of both its branches have been checked.
+
+    In a large model, one of its results then has to do to check its condition: each costs a copy of all its weights.
+    """
+    branches = node.subgraphs() if node.op in op_roles.BRANCHES else []
+    makers = [{y.producer for y in branch.outputs if y.producer and y.data is None} for branch in branches]
+    return bool(branches) and all(nodes and nodes <= checked for nodes in makers)
+
+
 def count_pads(passed: Sequence[Passed]) -> tuple[int, int]:
-    """Return how many segments hold an explicit pad, and how many of those were proved."""
-    padded = [each for each in passed if any(node.op in op_roles.PADS for node in each.segment.nodes)]
-    return len(padded), sum(each.assurance == "proved" for each in padded)
+    """Return how many explicit pads the segments hold, and how many were proved. Those of one segment count as one."""
+    pads = {each: frozenset(node for node in each.segment.nodes if node.op in op_roles.PADS) for each in passed}
+    proved = {nodes for each, nodes in pads.items() if nodes and each.assurance == "proved"}
+    proved_nodes = frozenset().union(*proved)
+    return len(proved) + len({nodes for nodes in pads.values() if not nodes <= proved_nodes}), len(proved)

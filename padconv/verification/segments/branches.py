@@ -62,7 +62,7 @@ def paths(pair: Pair, inputs: Sequence[Link], trials: Sequence[Trial]) -> Iterat
     by_value = [sum(node.input(0) in model.flow.varying for node in own) for model, own in ((pair.a, a), (pair.b, b))]
     branches = [branch for node in a + b for branch in node.subgraphs()]
     pending = {branch for branch in branches if any(node.op not in op_roles.PLUMBING for node in branch.nodes)}
-    if not pending or by_value[0] != by_value[1] or len(set(branches)) < len(branches) or pair.stateful:
+    if not (pending and trials) or by_value[0] != by_value[1] or len(set(branches)) < len(branches) or pair.stateful:
         return
     in_a = taken_branches(pair.a.runner, pair.a.graph, a, [trial.sample for trial in trials])
     in_b = taken_branches(pair.b.runner, pair.b.graph, b, [pair.feeds(inputs, trial.sample) for trial in trials])

@@ -54,18 +54,16 @@ def _failing_alone(subject: Subject, sample: Values) -> list[Blocker]:
 
 def _failing_in_place(subject: Subject, sample: Values) -> list[Blocker]:
     """For operators that an engine refuses only together: end the model ever earlier, until it runs."""
-    reasons: dict[Tensor, str] = {}
 
-    def fails(tensor: Tensor) -> bool:
+    def refusal(tensor: Tensor) -> str | None:
         try:
             subject.engine_up_to(tensor, sample)
         except RunError as error:
-            reasons[tensor] = str(error)
-        return tensor in reasons
+            return str(error)
+        return None
 
-    end = next(filter(fails, (link.b for link in subject.outputs)), None)
-    if end is None:
-        return []
-    first = subject.first_bad(end, fails)
-    culprit = subject.blame(first, reasons[first])
-    return [Blocker(culprit.type, culprit.node, culprit.reason)]
+    for link in subject.outputs:
+        if reason := refusal(link.b):
+            culprit = subject.first_fault(link.b, reason, refusal)
+            return [Blocker(culprit.type, culprit.node, culprit.reason)]
+    return []

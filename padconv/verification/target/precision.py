@@ -47,7 +47,7 @@ def check_default_precision(
     cause = (precision == "float16" and _first_overflow(subject, trial)) or _first_inaccurate(
         subject, worst.link, trial
     )
-    return Float16(False, f"{summary}; {cause[1]}", cause[0].name)
+    return Float16(False, f"{summary}; {cause[1]}", cause[0])
 
 
 def _limit(subject: Subject, link: Link, want: Array, noise: float) -> Tolerance:
@@ -67,7 +67,7 @@ def _limit(subject: Subject, link: Link, want: Array, noise: float) -> Tolerance
     return Tolerance(policy.float16_safe, atol, policy.outlier)
 
 
-def _first_overflow(subject: Subject, trial: Trial) -> tuple[Tensor, str] | None:
+def _first_overflow(subject: Subject, trial: Trial) -> tuple[str, str] | None:
     """Return the first constant or result that exceeds float16's range on the CPU runtime, and a description of it."""
     model, peaks = subject.model, dict[Tensor, float]()
 
@@ -82,18 +82,16 @@ def _first_overflow(subject: Subject, trial: Trial) -> tuple[Tensor, str] | None
         for tensor in node.reads() + node.outputs:
             if peaks.get(tensor, 0) > _LARGEST_FLOAT16:
                 where = f"{'the result' if tensor in node.outputs else 'an input'} of {subject.operator(node)}"
-                return tensor, f"{where} reaches {peaks[tensor]:.3g}, and float16 ends at {_LARGEST_FLOAT16:.0f}"
+                return tensor.name, f"{where} reaches {peaks[tensor]:.3g}, and float16 ends at {_LARGEST_FLOAT16:.0f}"
     return None
 
 
-def _first_inaccurate(subject: Subject, output: Link, trial: Trial) -> tuple[Tensor, str]:
+def _first_inaccurate(subject: Subject, output: Link, trial: Trial) -> tuple[str, str]:
     """Return the first tensor that is far from the CPU runtime's, as after cancellation or an overflow in a kernel."""
     tolerance = Tolerance(subject.policy.float16_safe, subject.policy.atol)
 
-    def is_far(tensor: Tensor) -> bool:
-        with contextlib.suppress(RunError):
-            return not subject.compare_up_to(tensor, trial.sample, lambda _: tolerance).passed
-        return False
+    def error_at(tensor: Tensor) -> str | None:
+        return subject.difference_up_to(tensor, trial.sample, lambda _: tolerance)
 
-    first = subject.first_bad(output.b, is_far)
-    return first, f"the first large error is at {subject.blame(first, '')}"
+    first = subject.first_fault(output.b, "", error_at)
+    return first.tensor, f"the first large error is at {first}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from padconv.reports.text import counted
-from padconv.runtimes.session import RunError, Values
+from padconv.runtimes.session import Values
 from padconv.schemas.graph import Tensor
 from padconv.schemas.target_report import TargetOperator
 from padconv.verification.checks.examination import Examination
@@ -51,19 +52,14 @@ def check_results(subject: Subject, trials: Sequence[Trial], outputs_say_little:
     return Outcome(summary)
 
 
-def _difference_at(subject: Subject, tensor: Tensor, sample: Values) -> str | None:
-    """Describe how a model that ends at this tensor differs, if it runs and does."""
+def _difference_at(subject: Subject, sample: Values, tensor: Tensor) -> str | None:
     policy = subject.policy
 
     def tolerance(link: Link) -> Tolerance:
         step, rtol = subject.pair.step(link), policy.float16_safe if subject.pair.is_coarse(link) else policy.rtol
         return Tolerance(rtol, step * (1 + policy.step_slack) if step else policy.atol)
 
-    try:
-        comparison = subject.compare_up_to(tensor, sample, tolerance)
-    except RunError:
-        return None
-    return None if comparison.passed else comparison.describe()
+    return subject.difference_up_to(tensor, sample, tolerance)
 
 
 def _blame(subject: Subject, failure: Failed) -> TargetOperator | None:
@@ -75,7 +71,7 @@ def _blame(subject: Subject, failure: Failed) -> TargetOperator | None:
     if failure.run is None:
         return None
     for node in (node for node in nodes if node.output not in flow.run_time and subject.on_cpu(node.output)):
-        if description := _difference_at(subject, node.output, failure.run.trial.sample):
+        if description := _difference_at(subject, failure.run.trial.sample, node.output):
             return subject.operator(node, description)
     suspect = principal(flow.computing(nodes))
     return subject.operator(suspect, failure.description) if suspect else None
@@ -84,12 +80,4 @@ def _blame(subject: Subject, failure: Failed) -> TargetOperator | None:
 def _locate(subject: Subject, examination: Examination) -> TargetOperator:
     """For a fault that shows only when operators are fused: end the model ever earlier, until it no longer shows."""
     worst, sample = examination.failing_output, examination.failing_calls[-1].sample
-    descriptions = {worst.link.b: worst.describe()}
-
-    def differs(tensor: Tensor) -> bool:
-        if description := _difference_at(subject, tensor, sample):
-            descriptions[tensor] = description
-        return tensor in descriptions
-
-    first = subject.first_bad(worst.link.b, differs)
-    return subject.blame(first, descriptions[first])
+    return subject.first_fault(worst.link.b, worst.describe(), partial(_difference_at, subject, sample))

@@ -10,7 +10,7 @@ from padconv.formats import op_roles
 from padconv.runtimes.arithmetic import dequantize
 from padconv.runtimes.engines.process import EngineProcess
 from padconv.runtimes.engines.runner import EngineRunner
-from padconv.runtimes.session import Values
+from padconv.runtimes.session import RunError, Values
 from padconv.runtimes.tracing import Excerpt
 from padconv.schemas.graph import Array, Graph, Node, Tensor
 from padconv.schemas.target_report import TargetOperator
@@ -58,28 +58,37 @@ class Subject:
     def _first_state(self) -> Values:
         return dict(zip(self.pair.b.flow.carried, self.model.tracer.first_state().values()))
 
-    def compare_up_to(self, tensor: Tensor, sample: Values, tolerance: Callable[[Link], Tolerance]) -> Comparison:
+    def difference_up_to(self, tensor: Tensor, sample: Values, tolerance: Callable[[Link], Tolerance]) -> str | None:
+        """Describe how a model that ends at this tensor differs, if it runs and does."""
         link = Link(self._on_cpu[tensor.name], tensor, "name", inner=True)
         stored = link.a.producer.inputs[0] if link.a.producer and link.a.op == "DEQUANTIZE" else link.a
-        if stored.data is not None and stored.quant is not None:  # LiteRT does not show a weight that it dequantises
-            want = dequantize(stored.data, stored.quant)
-        else:
-            want = _up_to(self.model, link.a, sample | self.model.tracer.first_state())
-        return Comparison(self.pair, link, want, self.engine_up_to(tensor, sample), tolerance(link))
+        try:
+            # LiteRT does not show a weight that it dequantises.
+            if stored.data is not None and stored.quant is not None:
+                want = dequantize(stored.data, stored.quant)
+            else:
+                want = _up_to(self.model, link.a, sample | self.model.tracer.first_state())
+            comparison = Comparison(self.pair, link, want, self.engine_up_to(tensor, sample), tolerance(link))
+        except RunError:
+            return None
+        return None if comparison.passed else comparison.describe()
 
-    def first_bad(self, end: Tensor, is_bad: Callable[[Tensor], bool]) -> Tensor:
-        """Return a wrong tensor of the engine's model whose operands are right. `end` is known to be wrong."""
-        flow, is_bad = self.pair.b.flow, functools.cache(is_bad)
+    def first_fault(self, end: Tensor, reason: str, fault_of: Callable[[Tensor], str | None]) -> TargetOperator:
+        """End the model ever earlier, and blame the operator whose result is wrong though its operands are right.
+
+        `end` is wrong for `reason`, and `fault_of` tells what is wrong with a model that ends at another tensor.
+        """
+        flow, is_bad = self.pair.b.flow, functools.cache(fault_of)
         known = {t for t in flow.varying if self.on_cpu(t) and self.pair.b.is_final(t)}
         while True:
             before = [t for node in flow.part([end], ()).nodes for t in node.outputs if t in known and t is not end]
-            found = bisect.bisect_left(before, True, key=is_bad)
+            found = bisect.bisect_left(before, True, key=lambda tensor: bool(is_bad(tensor)))
             # Where branches meet, a good one can come after a bad one, and the search can miss that.
             operands = [t for t in flow.part([end], known).starts if t in known]
             earlier = next(filter(is_bad, before[found : found + 1] + operands), None)
             if earlier is None:
-                return end
-            end = earlier
+                return self._blame(end, reason)
+            end, reason = earlier, is_bad(earlier) or ""
 
     def operator(self, node: Node, reason: str = "") -> TargetOperator:
         tensor = node.output.name if node.outputs else ""
@@ -89,7 +98,7 @@ class Subject:
             name = unnumbered
         return TargetOperator(node.op, name, tensor, reason)
 
-    def blame(self, tensor: Tensor, reason: str) -> TargetOperator:
+    def _blame(self, tensor: Tensor, reason: str) -> TargetOperator:
         """Return the operator that computed a tensor's values, looking past clips and changes of layout or type."""
         flow = self.pair.b.flow
         computed = {t for t in flow.varying if self.pair.b.is_final(t) and t.op not in op_roles.PLUMBING}
