@@ -188,6 +188,7 @@ def dissimilarity(want: Array, got: Array, step: float = 0) -> float:
     """Return the typical error as a share of how much the values vary. Unrelated tensors are about 1.4 apart."""
     if want.shape != got.shape or not want.size:
         return 0 if want.shape == got.shape else math.inf
-    a, b = (np.clip(np.nan_to_num(x.real.astype(np.float64)), -1e15, 1e15).reshape(-1) for x in (want, got))
+    some = (x.real.flat[:: want.size // _BLOCK | 1] for x in (want, got))
+    a, b = (np.clip(np.nan_to_num(x.astype(np.float64)), -1e15, 1e15) for x in some)
     size = math.sqrt(float(a @ a) / a.size)
     return math.sqrt(float((a - b) @ (a - b)) / a.size) / (float(a.std()) + 1e-3 * size + step + 1e-30)
