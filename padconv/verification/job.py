@@ -12,6 +12,8 @@ from padconv.schemas.errors import OutOfMemoryError
 from padconv.schemas.report import Report
 from padconv.verification.request import Request, Stage
 
+_MOST_CRASHES = 12  # after each of which the check starts again
+
 
 class Job(Request):
     def run(self, scratch: Path, send: Callable[[Stage], None]) -> Report:
@@ -40,8 +42,8 @@ class Child(Worker):
         try:
             return self.call(job, limit, advance)
         except Crashed as crash:
-            if stage.at_tiny_size:
-                return self.run(replace(job, tiny_sizes=False))
+            if stage.sizes not in (None, *job.crashed_at) and len(job.crashed_at) < _MOST_CRASHES:
+                return self.run(replace(job, crashed_at=(*job.crashed_at, stage.sizes or ())))
             return _cut_short(stage.if_crashed, f"the runtime crashed ({crash}) while {stage.doing}")
         except OutOfMemoryError as error:
             if stage.if_late.verdict == "mismatch":  # found before memory ran out

@@ -49,8 +49,9 @@ class Policy:
     bias: float = 0.35
     # The same for a convolution or matrix product, which has next to no ties.
     weighted_bias: float = 0.15
-    # The same where one model rounds twice, as after a table with a fixed scale. Two close scales add a bias.
-    requantized_bias: float = 0.45
+    # The same where one model rounds twice, as after a table with a fixed scale. The second rounding of two close
+    # scales moves neighbouring values alike, by up to half a step.
+    requantized_bias: float = 0.5
     # A mean of n errors gets this many steps over the square root of n on top: four standard deviations.
     bias_chance: float = 1.5
     # How far a float16 operator's gain may be from 1: rounding a factor moves it by up to 4.9e-4.

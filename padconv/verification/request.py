@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # these load NumPy, and the command line starts the child pro
     from padconv.formats.source import Source
     from padconv.schemas.graph import Array
 
+Sizes = tuple[tuple[int, ...], ...]  # the shapes of the inputs
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -35,7 +37,7 @@ class Request:
     options: VerifyOptions
     origin: Origin | None = None
     policy: Policy = field(default_factory=Policy)
-    tiny_sizes: bool = True  # whether dynamic axes are also tried at sizes that the models may never be meant for
+    crashed_at: tuple[Sizes, ...] = ()  # generated sizes that are left out, since a runtime crashed on them
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,4 @@ class Stage:
     share: float
     if_crashed: Report
     if_late: Report
-    at_tiny_size: bool = False  # then a crash may be the runtime's answer to a size that is not valid
+    sizes: Sizes | None = None  # set if a crash may be the runtime's answer to generated sizes that are not valid

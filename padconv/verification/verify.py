@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import time
@@ -29,6 +30,7 @@ from padconv.verification.diagnosis import fault, heat
 from padconv.verification.findings import Finding
 from padconv.verification.inputs.random_operators import share_noise
 from padconv.verification.inputs.running import Refusal, Trial
+from padconv.verification.inputs.sizes import Shapes
 from padconv.verification.inputs.trials import Trials
 from padconv.verification.matching import wiring
 from padconv.verification.matching.interface import InterfaceMismatch
@@ -36,7 +38,7 @@ from padconv.verification.matching.swapping import interface_changes, narrowed_p
 from padconv.verification.models import ComparedModel
 from padconv.verification.opening import open_pair
 from padconv.verification.pair import Pair
-from padconv.verification.request import Request, Stage
+from padconv.verification.request import Request, Sizes, Stage
 from padconv.verification.verdict import conclude
 
 _TINY = 16
@@ -58,7 +60,10 @@ class _Verifier:
         self.deadline = time.monotonic() + request.options.timeout
         self.report = Report(request.a.label, request.b.label)
         self.findings: list[Finding] = []
+        if request.crashed_at:
+            self.findings.append(found.warning("some dynamic sizes were left out, since a runtime crashed on them"))
         self.share = 0.0
+        self.sizes: Sizes | None = None  # the generated ones that the models are about to run at
 
     def judge(self) -> Report:
         try:
@@ -90,21 +95,26 @@ class _Verifier:
         return conclude(self.report, [*findings, *self.findings], self.options.strict, agreement)
 
     def _announce(self, model: ComparedModel) -> None:
-        """Tell the parent which model runs next, because a conversion that crashes its runtime is wrong."""
-        is_conversion = self.request.origin is not None and model is self.pair.b
-        self._send(f"running {model}", is_conversion)
+        """Tell the parent which model runs next.
+
+        A conversion that crashes its runtime is wrong. Its source may just not be meant for the generated sizes.
+        """
+        is_conversion, is_source = (self.request.origin is not None and model is x for x in (self.pair.b, self.pair.a))
+        self._send(f"running {model}", is_conversion, self.sizes if is_source else None)
+
+    def _admits(self, shapes: Shapes) -> bool:
+        self.sizes = tuple(shapes.values())
+        return self.sizes not in self.request.crashed_at
 
     def _advance(self, share: float) -> None:
         if (share := 0.4 + 0.6 * share) > self.share + 0.02:
             self.share = share
-            self._send("comparing the models' segments", crash_is_mismatch=False)
+            self._send("comparing the models' segments")
 
-    def _send(self, doing: str, crash_is_mismatch: bool, at_tiny_size: bool = False) -> None:
+    def _send(self, doing: str, crash_is_mismatch: bool = False, sizes: Sizes | None = None) -> None:
         late = copy.copy(self.report)
         self.send(
-            Stage(
-                doing, self.share, replace(late, verdict="mismatch") if crash_is_mismatch else late, late, at_tiny_size
-            )
+            Stage(doing, self.share, replace(late, verdict="mismatch") if crash_is_mismatch else late, late, sizes)
         )
 
     def _run_and_check(self) -> None:
@@ -123,19 +133,23 @@ class _Verifier:
         report.segments = self.examination.counts(list(shapes.values()))
 
     def _other_sizes(self) -> Iterator[Trial]:
-        """Yield samples of other sizes. After a runtime has crashed on a tiny size, those are left out."""
-        if not self.request.tiny_sizes:
-            self.findings.append(
-                found.warning(f"dynamic sizes below {_TINY} were left out, since a runtime crashed on one")
-            )
-        first = self.examination.ordinary[0].sample
+        """Yield samples of other sizes. After a runtime has crashed on a tiny size, all those are left out."""
+        crashed_at, first = self.request.crashed_at, [x.shape for x in self.examination.ordinary[0].sample.values()]
+
+        def is_tiny(sizes: Sizes) -> bool:
+            return any(n < min(usual, _TINY) for pair in zip(sizes, first) for n, usual in zip(*pair))
+
         for trial in self.trials.at_other_sizes():
-            sizes = (pair for tensor, x in trial.sample.items() for pair in zip(x.shape, first[tensor].shape))
-            is_tiny = any(size < min(usual, _TINY) for size, usual in sizes)
-            if self.request.tiny_sizes or not is_tiny:
-                self._send(f"running the models on {trial.description}", crash_is_mismatch=False, at_tiny_size=is_tiny)
-                yield trial
-        self._send("comparing the models' segments", crash_is_mismatch=False)
+            self.sizes = tuple(x.shape for x in trial.sample.values())
+            if self.sizes in crashed_at or (is_tiny(self.sizes) and any(map(is_tiny, crashed_at))):
+                continue
+            if crashed_at:  # A runs alone first, so that another crash is known to be its own
+                with contextlib.suppress(RunError):
+                    self.pair.a.runner.run([trial.sample])
+            self._send(f"running the models on {trial.description}", sizes=self.sizes if is_tiny(self.sizes) else None)
+            yield trial
+        self.sizes = None
+        self._send("comparing the models' segments")
 
     def _batches(self) -> Iterator[list[Trial]]:
         """Return the batches of samples, after pairing the inputs and outputs by the first batch."""
@@ -143,9 +157,9 @@ class _Verifier:
         if pair.origin:
             self._load_conversion()
         self.share = 0.2
-        self.trials = Trials(pair)
+        self.trials = Trials(pair, self._admits)
         (inputs, outputs, first), batches, guesses = wiring.first_run(pair, self.trials)
-        self.findings += guesses
+        self.findings, self.sizes = self.findings + guesses, None
         self.report.inputs = [pair.match(link) for link in inputs]
         self.report.interface = interface_changes(pair, inputs, outputs, first[0])
         self.examination = Examination(
@@ -219,7 +233,7 @@ class _Verifier:
     def _check_target(self) -> None:
         from padconv.verification.target.check import check_target
 
-        self._send("running the target's engine", crash_is_mismatch=False)
+        self._send("running the target's engine")
         self.report.target, findings = check_target(self.examination, self.scratch, self.deadline - time.monotonic())
         self.findings += findings
 

@@ -125,7 +125,7 @@ def the_scale_of_values_up_to_one(bench, scale):
 @limit("bias", 0.35, 0.39, op="ABS", channels=199)
 @limit("weighted_bias", 0.15, 0.19, op="BATCH_MATMUL", channels=199)
 @limit("bias_chance", 0.5, 0.6, op="ABS", channels=2)
-@limit("requantized_bias", 0.45, 0.49, op="ABS", channels=199, rounds_twice=True)
+@limit("requantized_bias", 0.5, 0.54, op="ABS", channels=199, rounds_twice=True)
 def a_share_of_steps_that_are_one_too_high(bench, share, op, channels, rounds_twice=False):
     want = np.tile(np.arange(-20, 21)[:, None], channels)
     error = np.zeros(want.shape)

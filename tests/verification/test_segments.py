@@ -182,6 +182,31 @@ def test_a_large_branch_is_sampled_once_and_its_other_results_inside(tmp_path, m
     assert verdict(source, convert(twin)).verdict == "mismatch"
 
 
+def test_a_long_mean_may_drift_by_rounding_but_not_by_a_row(tmp_path):
+    text = "(float[1,8,300,300] x) => (float[1,8,1,1] y) { a = Mul(x, faint) b = Add(a, k) @ }"
+    short = "s = Pad(b, last_row) p = Pad(s, one_row) y = GlobalAveragePool(p)"
+    rows = {"last_row": [0] * 6 + [-1, 0], "one_row": [0] * 6 + [1, 0]}
+    constants = {"faint": np.float32(1e-6), "k": np.float32(0.95937)} | rows
+    right, wrong = twins(tmp_path, text, "y = GlobalAveragePool(b)", short, constants)
+    assert [verdict(right, convert(path)).verdict for path in (right, wrong)] == ["verified", "mismatch"]
+
+
+def test_cells_that_are_always_equal_may_be_taken_from_either_place(tmp_path):
+    text = "(float[1,5] x) => (float[2,5] y) { t = Tanh(x) @ }"
+    swapped = "c = Concat<axis=0>(t, t) y = Gather(c, order)"
+    a, b = twins(tmp_path, text, "y = Concat<axis=0>(t, t)", swapped, {"order": [1, 0]})
+    assert verdict(a, b).ok and verdict(b, a).ok
+
+
+def test_a_tensor_that_looks_alike_at_one_size_only_is_no_fault(tmp_path):
+    """At an even width, the pool's correction for its last window changes nothing."""
+    text = """(float[1,2,H,W] x) => (float[?,?,?,?] flags, float[?,?,?,?] y) {
+        p = AveragePool<ceil_mode=1, count_include_pad=1, kernel_shape=[3,3], pads=[0,2,0,1], strides=[1,2]>(x)
+        g = Greater(p, k) flags = Cast<to=1>(g) y = Tanh(p) }"""
+    source = onnx_file(tmp_path / "a.onnx", text, k=np.float32(0.137))
+    assert verdict(source, convert(source)).ok
+
+
 def test_a_tiny_bias_that_a_converter_fused_is_no_fault(tmp_path):
     """The product looks like the sum on any sample but zeros."""
     text = "(float[4,6] x) => (float[4,5] y) { m = MatMul(x, w) p = Add(m, b) n = ReduceL2(p, last) y = Div(p, n) }"

@@ -29,6 +29,8 @@ _EXACT = (
 # IEEE 754 rounds these once, so their operands need no noise.
 _ROUNDED_ONCE = name_set("Add Sub Mul Div Sqrt Reciprocal ADD SUB MUL DIV SQRT SQUARE")
 _RESULT_ULPS, _OPERAND_ULPS = 2, 8  # a long sum or a series loses several last places
+_LONG_SUMS = op_roles.SUMS | {"GlobalAveragePool"}
+_DRIFT = 1 / 8  # of a last place, for each term of such a sum; terms that are alike also round alike
 _HALF_ULP, _FLOAT32_ULP = 2**-10, 2**-23
 _ON_A_LEVEL = 1e-3  # in steps
 _SERIES_ERROR = 2e-7  # of sigmoid, tanh and erf, however small the result
@@ -61,6 +63,9 @@ class NoisyRun:
         if node.op in op_roles.CASTS and not floats:  # an integer that float16 cannot hold is another integer
             return piece.run(values)
         results = piece.run(values | {t: _finite(self._operand(node, values[t]), values[t]) for t in floats})
+        if node.op in _LONG_SUMS and floats and not is_half(total := results[node.output]) and total.dtype.kind == "f":
+            drift = values[floats[0]].size / max(total.size, 1) * np.finfo(total.dtype).eps * _DRIFT
+            results[node.output] = _finite(total + total * self._independent(total) * drift, total)
         return {t: _finite(self._result(node, t, x), x) if is_array(x) and x.size else x for t, x in results.items()}
 
     def _independent(self, x: Array) -> Array:

@@ -31,7 +31,7 @@ _LARGE_WEIGHTS = 2**24  # bytes
 _NEAR = 0.3  # the distance up to which quantised tensors with one scale are surely meant to be equal
 
 
-@dataclass
+@dataclass(eq=False)
 class _Suspect:
     """A failure that may yet prove to be a wrong match."""
 
@@ -127,11 +127,14 @@ class SegmentChecks:
             if node := self.pair.a.flow.producer.get(end.a):
                 self._suspects.setdefault(node, []).append(_Suspect(first, failure, growth))
         else:
-            # A label or a saturated result may agree by luck, so it clears no tensor that differed on the sample.
+            # A label or a saturated result may agree by luck, so it clears no tensor that differed on a sample.
             seen = self.traces[0].a.prints.get(end.a)
-            differed = [each.first for each in suspects if each.latest.run and not each.latest.run.label]
-            if differed and seen is not None and not seen.is_telling and not self.pair.is_coarse(end):
-                return differed[0]
+            if seen is not None and not seen.is_telling and not self.pair.is_coarse(end):
+                differed = {each: run for each in suspects if (run := each.latest.run) and not run.label}
+                if certain := [each for each, run in differed.items() if not run.trial.only_for_sizes]:
+                    return certain[0].first
+                # Tensors may look alike at one size only, so another result may yet clear these.
+                suspects = [each for each in suspects if each not in differed]
             self.passed.append(passed)
             self.half.update(passed.segment.nodes if rounds_to_half(passed.segment) else ())
         for suspect in suspects:
@@ -158,10 +161,11 @@ class SegmentChecks:
     def _may_rely_on_starts(self, segment: Segment) -> bool:
         """Return whether the segment may be right only for the values that the operators before it give.
 
-        Two starts may depend on each other, and one model may skip a mask where the masked cells are always zero.
+        Two starts may depend on each other. One model may skip a mask where the masked cells are always zero, or a
+        gather among cells that are always equal.
         """
         is_one_sided = not (segment.a.nodes and segment.b.nodes)
-        return len(segment.starts) > 1 or (is_one_sided and self._kind(segment) is Kind.LINEAR)
+        return len(segment.starts) > 1 or (is_one_sided and self._kind(segment) in (Kind.LINEAR, Kind.MOVES))
 
     def _kind(self, segment: Segment) -> Kind:
         return kind_of(self.pair, segment, [self.traces[0].a.prints[link.a].dtype for link in segment.starts])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,8 +46,10 @@ def _looks_empty(trial: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, pair: Pair, links: Sequence[Link]) -> None:
-        self.pair, self.links, self.options = pair, links, pair.options
+    """`admits` is asked just before the models run at generated sizes."""
+
+    def __init__(self, pair: Pair, links: Sequence[Link], admits: Callable[[Shapes], bool]) -> None:
+        self.pair, self.links, self.options, self.admits = pair, links, pair.options, admits
         stated = pair.explicit or pair.options.min_sqnr is not None  # that applies to ordinary values
         wide = not stated and math.isinf(masks.ceiling(pair.a.graph.nodes, pair.b.graph.nodes))
         self.generator = Generator(pair, links, pair.options.seed, wide)
@@ -152,7 +154,7 @@ class Search:
     ) -> tuple[list[Trial], _Attempt]:
         """Return the first attempt that runs, with its trials. One that leaves a tensor empty is a last resort."""
         refusals, last_resort = [], None
-        for attempt in attempts:
+        for attempt in (each for each in attempts if not sizes.is_dynamic(self.declared) or self.admits(each.shapes)):
             try:
                 trials = self._run(attempt, plan)
                 if (
@@ -253,7 +255,7 @@ class Search:
             self.notes.append("no long sequence was tried, since the model's output would be far longer still")
             return []
         sizings = (replace(first.sizing, length=length) for length in lengths)
-        for attempt in self._attempts(sizings, first.integers, [first.shapes]):
+        for attempt in (x for x in self._attempts(sizings, first.integers, [first.shapes]) if self.admits(x.shapes)):
             trial = self.generator.trial(attempt.shapes, next(self.numbers), recipes.UNIT, first.integers)
             try:
                 return run_both(self.pair, self.links, [trial])

@@ -26,8 +26,8 @@ class Trials:
 
     links: Sequence[Link]  # of the inputs; set before the first batch, and again if that shows a better pairing
 
-    def __init__(self, pair: Pair) -> None:
-        self.pair = pair
+    def __init__(self, pair: Pair, admits: Callable[[sizes.Shapes], bool] = lambda _: True) -> None:
+        self.pair, self.admits = pair, admits
         self.search: Search | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -37,7 +37,7 @@ class Trials:
         if self.pair.options.inputs:
             yield from self._given(self.pair.options.inputs)
             return
-        search = self.search = Search(self.pair, self.links)
+        search = self.search = Search(self.pair, self.links, self.admits)
         trials = _falling_back(search.run)
         self.notes, self.warnings = search.notes, search.warnings
         yield trials

@@ -7,6 +7,8 @@ from support.making import onnx_file
 from support.nets import verdict
 from support.running import convert, data
 
+import padconv
+
 SUMMED = """(float[1,length] x, float[1,past_length] past, float[1,@] m) => (float[1,?] y)
     { a = Concat<axis=1>(past, x) y = Mul(a, m) }"""
 DECODER = """(int64[B,S] input_ids, int64[B,T] attention_mask, int64[B,S] position_ids,
@@ -86,3 +88,19 @@ def test_a_voice_gets_fewer_tokens_where_each_makes_much_sound(tmp_path, frames,
     source = onnx_file(tmp_path / "a.onnx", text, zero=np.int64(0), one=np.int64(1), frames=np.float32(frames))
     report = verdict(source, convert(source))
     assert report.ok and [sizes["x"][1] for sizes in report.shapes] == tokens
+
+
+def test_a_model_that_takes_only_odd_sizes_gets_them(tmp_path):
+    text = "(float[2,N] x) => (float[2,?,8] y) { p = Pad(x, pads) y = Reshape(p, sizes) }"
+    source = onnx_file(tmp_path / "a.onnx", text, pads=[0, 1, 0, 2], sizes=[2, -1, 8])
+    report = verdict(source, convert(source))
+    assert report.ok and {5, 13} <= set(report.segments.sizes)
+
+
+def test_a_size_at_which_the_source_crashes_its_runtime_is_left_out(tmp_path):
+    """Beyond 80 rows the slice is empty, and ONNX Runtime's InstanceNormalization then crashes."""
+    text = """(float[1,3,H,W] x) => (float[1,3,?,?] y) {
+        s = Slice(x, near_the_end, limit, rows) y = InstanceNormalization(s, gain, gain) }"""
+    source = onnx_file(tmp_path / "a.onnx", text, near_the_end=[-3], limit=[77], rows=[2], gain=data(3))
+    report = padconv.onnx_to_tflite(source).report
+    assert report.ok and max(shapes["x"][2] for shapes in report.shapes) < 80
