@@ -176,3 +176,10 @@ def test_a_quantised_value_is_not_greater_than_its_own_copy(tmp_path):
     text = """(int8[1,3] x) => (bool[3,3] y) { d = DequantizeLinear(x, s, z) g = GatherND(d, at) y = Greater(g, d) }"""
     source = onnx_file(tmp_path / "m.onnx", text, s=np.float32(0.0127), z=np.int8(4), at=[[0], [-1], [0]])
     check(source, np.int8([[-23, -58, 6]]), want=[np.zeros((3, 3), bool)])
+
+
+def test_a_nearest_resize_with_aligned_corners_reads_the_same_cells_on_a_long_dynamic_axis(tmp_path):
+    text = """(float[1,1,n] x) => (float[1,1,?] y) {
+        y = Resize<mode="nearest", coordinate_transformation_mode="align_corners">(x, , twice) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, twice=np.float32([1, 1, 2]))
+    check(source, np.arange(3092, dtype=np.float32).reshape(1, 1, -1), tolerance=0)

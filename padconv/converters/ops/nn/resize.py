@@ -145,7 +145,8 @@ def _reads_same_cells(b: Builder, axes: Sequence[_Axis], onnx: tuple[str, str], 
             n if isinstance(n, int) else symbolic.as_dim(symbolic.items_of(n.tensor)[0]) for n in (axis.n, axis.size)
         )
         probes = probe_sizes(n, size)
-        if not probes:
+        # With aligned corners, positions come ever nearer to ties as an axis grows, and each format rounds its own way.
+        if not probes or (probes != [(n, size)] and "align_corners" in (onnx[0], tflite)):
             return False
         for pair in probes:
             read = _nearest(b, axis if pair == (n, size) else _fixed_axis(*pair), *onnx).data
