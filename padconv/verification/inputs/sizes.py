@@ -104,7 +104,7 @@ def sizings() -> Iterator[Sizing]:
     yield Sizing(_WIDE_BATCH, 16, 24, "any axis")
     for where in ("any axis", "every axis", "the last axis"):
         yield from (Sizing(1, length, length + min(length // 2, 32), where) for length in _LENGTHS)
-    yield from (Sizing(3, length, length, "any axis") for length in range(4, 20))  # for a model that needs a remainder
+    yield from (Sizing(3, length, length, "every axis") for length in range(4, 20))  # some need a certain remainder
 
 
 def declared_shapes(
