@@ -117,6 +117,12 @@ def _slice_maxima(x: Array) -> Iterator[Array]:
         rest = rows.max(axis=0) if length > 1 else rows
 
 
+def has_flat_slice(x: Array) -> bool:
+    """Return whether a slice along some axis holds only the least value, as a channel does that a ReLU has shut."""
+    maxima = list(_slice_maxima(x)) if x.size else []
+    return bool(maxima) and bool(min(each.min() for each in maxima) <= x.min())
+
+
 def _allowance(want: Array, scale: float, tolerance: Tolerance, noise: Array | float) -> Array:
     if not tolerance.rtol:
         return np.asarray(tolerance.atol + noise)

@@ -121,6 +121,10 @@ TWINS = {
                             "a", "b", TABLES),
     "an index through float16": ("(int64[8] i) => (float[8,3] y) { @ y = Gather(a, j) }", "j = Identity(i)",
                                  "h = Cast<to=10>(i) k = Cast<to=7>(h) j = Min(k, last)", TABLES | {"last": 4999}),
+    "the weights of a channel that is nearly always shut": (
+        "(float[1,3,9,9] x) => (float[1,2,9,9] y) { t = Conv(x, @, bias) y = Relu(t) }", "a", "b",
+        {"a": np.float32([[1, -1, 0], [1, 2, 3]]).reshape(2, 3, 1, 1) / 1000, "bias": np.float32([-900, 0]) / 1000,
+         "b": np.float32([[2, -1, 0], [1, 2, 3]]).reshape(2, 3, 1, 1) / 1000}),
     "a long resize that is a thousandth off": (
         '(float[1,1,500] x) => (float[1,1,750] y) { r = Resize<mode="linear">(x, , s) y = Mul(r, @) }', "a", "b",
         {"s": np.float32([1, 1, 1.5]), "a": np.float32(1), "b": np.float32(1.001)}),
@@ -205,6 +209,13 @@ def test_a_tensor_that_looks_alike_at_one_size_only_is_no_fault(tmp_path):
         g = Greater(p, k) flags = Cast<to=1>(g) y = Tanh(p) }"""
     source = onnx_file(tmp_path / "a.onnx", text, k=np.float32(0.137))
     assert verdict(source, convert(source)).ok
+
+
+def test_sizes_stay_small_where_tensors_grow_much_faster_than_the_input(tmp_path):
+    text = """(float[N,2] x) => (float y) { r = Flatten<axis=0>(x) t = Transpose(r) a = Add(r, t)
+        f = Flatten<axis=0>(a) g = Transpose(f) b = Mul(f, g) y = ReduceMax<keepdims=0>(b) }"""
+    source = onnx_file(tmp_path / "a.onnx", text)
+    assert verdict(source, convert(source)).segments.sizes == [1, 3, 9]
 
 
 def test_a_tiny_bias_that_a_converter_fused_is_no_fault(tmp_path):
@@ -293,6 +304,10 @@ def test_a_size_that_leaves_a_tensor_empty_is_not_the_one_that_decides(tmp_path)
     [
         "(float[2,3] x) => (float[2,3] y) { y = LpNormalization<p = 1>(x) }",
         "(float[2,3] x) => (float[2,3] y) { y = LpNormalization<p = 2>(x) }",
+        """(float[N,3,4] x) => (float[?,3,4] y) { rows = Concat<axis=0>(x, x) columns = Concat<axis=1>(x, x)
+            s = Shape(rows) y = Reshape(columns, s) }""",
+        """(float[3,7] x) => (bool[3,7] y) <float three = {3}, float zero = {0}> {
+            m = Mean(x, x) a = Add(m, three) p = Mul(m, a) y = Greater(p, zero) }""",
         """(float[N,3] x) => (float[1,3] y) <int64[1] one = {1}, int64[1] far = {99}, int64[1] rows = {0}> {
             s = Slice(x, one, far) y = ReduceMean(s, rows) }""",
         """(float[3,5,2] x) => (float[3,2] y) <int64[3,2] labels = {1, -5, 4, 0, 2, -5}> {

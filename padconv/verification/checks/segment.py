@@ -20,7 +20,7 @@ from padconv.verification.checks.segment_runs import LoadedSegment, Run, SizedSe
 from padconv.verification.coverage.tracker import Coverage
 from padconv.verification.inputs import operands
 from padconv.verification.matching.traces import Traces
-from padconv.verification.metrics import Distance, Tolerance
+from padconv.verification.metrics import Distance, Tolerance, has_flat_slice
 from padconv.verification.pair import Pair
 from padconv.verification.segments import proofs
 from padconv.verification.segments.cutting import Segment
@@ -221,13 +221,18 @@ class SegmentCheck:
 
         A scale that is off by 1% shows only in results that are many steps from zero, so those are asked for too.
         """
-        if self.kind is Kind.LINEAR and self.pair.step(self.segment.end):
-            self._tried(sampler.dense(_GAINS[0]), tolerance)
+        run = None
         for number in range(min(spare_rounds, _MOST_ROUNDS_OF_DECISIONS) + 1):
             if number and (self.bias is None or self.bias.has_enough):
-                return
+                break
             if (run := self._tried(sampler.dense(), tolerance)) and self.bias:
                 self.bias.add(run.comparison)
+        if self.kind is Kind.LINEAR and self.pair.step(self.segment.end):
+            self._tried(sampler.dense(_GAINS[0]), tolerance)
+        elif self.kind is Kind.LINEAR and any(map(operands.bounds_of, self.segment.nodes)):
+            for gain in _GAINS[:2]:  # a channel that is clipped throughout shows none of its weights
+                if run and has_flat_slice(run.comparison.want):
+                    run = self._tried(sampler.dense(gain), tolerance)
 
     def _rounds(self, natural: Run) -> int:
         """Return how often to go through the samples: more often for a small result, most often for decisions."""

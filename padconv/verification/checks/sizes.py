@@ -22,13 +22,16 @@ def at_other_sizes(
 ) -> list[Traces]:
     """Run and trace as many of the trials as the budget allows. Raises Refusal if only a conversion refuses one."""
     found, left = [], _BUDGET
+    power = 1.5  # of the inputs' growth, by which the tensors grow; it rises if a size shows more
     fixed = _PER_NODE * min(len(pair.a.flow.nodes), len(pair.b.flow.nodes)) + _PER_WEIGHT_BYTE * pair.a.weight_bytes
     for trial in trials:
         growth = _elements(trial) / max(_elements(first.trial), 1)
-        cost = fixed + _PER_BYTE * first.a.bytes * growth * math.sqrt(max(growth, 1))
+        cost = fixed + _PER_BYTE * first.a.bytes * growth ** (power if growth > 1 else 1)
         if cost <= left and (traces := _traced(pair, inputs, trial, observe)):
             left -= cost
             found.append(traces)
+            if growth >= 2:
+                power = max(power, math.log(max(traces.a.bytes / max(first.a.bytes, 1), 1), growth))
         elif cost <= left:
             left -= cost / 4
     return found

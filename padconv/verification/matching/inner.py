@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from padconv.formats import op_roles
-from padconv.schemas.graph import Array, Node, Tensor
+from padconv.schemas.graph import Array, Graph, Node, Tensor
 from padconv.verification.inputs.operands import origin
 from padconv.verification.matching.traces import Fingerprint, Trace, Traces
 from padconv.verification.metrics import Distance, Tolerance, distance, typical_of
@@ -48,25 +48,30 @@ def match_inner(pair: Pair, traces: Traces, inputs: Sequence[Link]) -> dict[Link
     a_groups, b_groups = _by_size(pair.a, traces.a), _by_size(pair.b, traces.b)
     found: dict[Link, Likeness] = {}
     taken = {tensor for link in inputs for tensor in (link.a, link.b)}
+    exact: set[Tensor] = set()  # tensors that equal one of the other model's, matched or not
     for size in a_groups.keys() & b_groups.keys():
         for a_tensors, b_tensors in _windows(a_groups[size], b_groups[size]):
-            for link, likeness in _mutually_nearest(pair, traces, a_tensors, b_tensors):
+            for link, likeness in _mutually_nearest(pair, traces, a_tensors, b_tensors, exact):
                 if taken.isdisjoint([link.a, link.b]):
                     taken.update([link.a, link.b])
                     found[link] = likeness
-    # In float32, an inexact match is dropped if a later match is exact: its tensors only looked alike.
-    confirmed = set(pair.a.flow.part([link.a for link in found if found[link].distance < _EQUAL], ()).nodes)
+    # In float32, an inexact match is dropped if a later tensor is exact: the two only looked alike.
+    before = (flow.part(exact & flow.producer.keys(), ()).nodes for flow in (pair.a.flow, pair.b.flow))
+    confirmed = {tensor for nodes in before for node in nodes for tensor in node.outputs}
     return {
         link: likeness
         for link, likeness in found.items()
-        if likeness.distance < _EQUAL or pair.is_coarse(link) or pair.a.flow.producer.get(link.a) not in confirmed
+        if likeness.distance < _EQUAL or pair.is_coarse(link) or confirmed.isdisjoint([link.a, link.b])
     }
 
 
 def _by_size(model: ComparedModel, trace: Trace) -> dict[int, list[Tensor]]:
     groups: dict[int, list[Tensor]] = {}
     flow, single = model.flow, set[Tensor]()  # tensors that follow from single numbers, as a layer's scales do
-    for tensor in sorted(trace.prints, key=flow.position):
+    # A tensor of which only the shape is read leads to no output, so no later segment could clear a wrong match.
+    needed = Graph(nodes=flow.computing(flow.nodes)).needed([*model.graph.outputs, *flow.carried.values()])
+    read = {*flow.sources, *(tensor for node in needed for tensor in node.outputs)}
+    for tensor in sorted(filter(read.__contains__, trace.prints), key=flow.position):
         operands = (
             [t for t in flow.reads[flow.producer[tensor]] if t in trace.prints] if tensor in flow.producer else []
         )
@@ -92,8 +97,9 @@ def _distances(a: Array, b: Array) -> Array:
 
 
 def _mutually_nearest(
-    pair: Pair, traces: Traces, a: Sequence[Tensor], b: Sequence[Tensor]
+    pair: Pair, traces: Traces, a: Sequence[Tensor], b: Sequence[Tensor], exact: set[Tensor]
 ) -> Iterator[tuple[Link, Likeness]]:
+    """Yield the tensors that are each other's nearest, and add those that have an equal one to `exact`."""
     prints = [traces.a.prints[tensor] for tensor in a]
     rows = np.cumsum([0, *(len(each.cells) for each in prints)])
     b_cells = np.concatenate([traces.b.prints[tensor].cells for tensor in b])
@@ -102,6 +108,7 @@ def _mutually_nearest(
     # Quantised tensors on different scales cannot be fed the same values.
     a_steps, b_steps = (np.array([m.step(t) or np.nan for t in ts]) for m, ts in ((pair.a, a), (pair.b, b)))
     apart[np.abs(np.divide.outer(a_steps, b_steps) - 1) > 1e-5] = np.inf
+    exact.update(itertools.compress(a, apart.min(1) < _EQUAL), itertools.compress(b, apart.min(0) < _EQUAL))
     for_a, for_b = _ties(apart, 1), _ties(apart, 0)
     a_names, b_names = (np.array([hash(plain_name(tensor.name)) for tensor in tensors]) for tensors in (a, b))
     ranked = apart * np.where(np.equal.outer(a_names, b_names), _NAMESAKE, 1)
