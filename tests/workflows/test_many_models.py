@@ -117,7 +117,7 @@ def decoder(tmp_path):
     text = """(float[batch,past,3] cache, float[batch,new,3] x, float[batch,total,1] mask) => (y)
         { all = Concat<axis=1>(cache, x) y = Mul(all, mask) }"""
 
-    def name_the_sum(model):  # the text syntax of onnx 1.20 has no quoted names
+    def name_the_sum(model):
         model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "past + new"
 
     return edit_onnx(onnx_file(tmp_path / "decoder.onnx", text), name_the_sum)

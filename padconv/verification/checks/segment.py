@@ -194,20 +194,20 @@ class SegmentCheck:
         if self.kind is Kind.LINEAR or self.bias:
             self._feed_dense(sampler, tolerance, spare_rounds)
         if self.kind is not Kind.LINEAR and not (is_proved and self.kind is Kind.VALUE_MAP):
-            by_element = self.kind is Kind.ELEMENTWISE
-            if (
-                by_element
-                and len(self.main.starts) == 1
-                and (start := sampler.starts[0]).seen.size < _ENOUGH_VALUES / 8
-            ):
-                start.shape = self._widened(start, np.resize(natural.a[start.link.a], _ENOUGH_VALUES), "", natural)
-            for _ in range(min(self._rounds(natural), spare_rounds // (2 if by_element else 12) + 1)):
-                for sample in sampler.mixtures() if by_element else sampler.whole_tensors():
-                    self._tried(sample, tolerance)
+            self._feed_the_list(sampler, natural, tolerance, spare_rounds)
         for gain in _GAINS:
             for _ in range(2 if spare_rounds > 8 else 1):
                 if self.coverage.has_open_sites(self.segment.nodes):
                     self._tried(sampler.dense(gain), tolerance)
+
+    def _feed_the_list(self, sampler: Sampler, natural: Run, tolerance: Tolerance, spare_rounds: int) -> None:
+        """Feed each kind of value: side by side if the segment works element by element, and else one at a time."""
+        by_element, start = self.kind is Kind.ELEMENTWISE, sampler.starts[0]
+        if by_element and len(self.main.starts) == 1 and start.seen.size < _ENOUGH_VALUES / 8:
+            start.shape = self._widened(start, np.resize(natural.a[start.link.a], _ENOUGH_VALUES), "", natural)
+        for _ in range(min(self._rounds(natural), spare_rounds // (2 if by_element else 12) + 1)):
+            for sample in sampler.mixtures() if by_element else sampler.whole_tensors():
+                self._tried(sample, tolerance)
 
     def _feed_large_values(self, sized: SizedSegment, tolerance: Tolerance) -> None:
         """Try to reach the bounds that the first sizes could not, as after a sum along an axis of length 1."""

@@ -79,12 +79,8 @@ class SegmentChecks:
         """
         is_large = self.pair.a.weight_bytes > _LARGE_WEIGHTS
         opened = {node for each in in_branches for node in each.segment.nodes if is_large}
-        decided: set[Node] = set()  # the If operators whose conditions have been sampled
-        a, b = self.pair.a.flow, self.pair.b.flow
-        at_outputs = {(link.a, link.b) for link in self.outputs}
-        inner = [k for k in self.matches if (k.a, k.b) not in at_outputs and (k.a in a.producer or k.b in b.producer)]
-        ends = sorted([*inner, *self.outputs], key=lambda link: a.position(link.a))
-        for number, end in enumerate(ends):
+        decided: set[Node] = set()  # the opened If operators whose conditions have been sampled
+        for number, end in enumerate(ends := self._ends()):
             advance(number / len(ends))
             segment = self.cutter.segment(end)
             choices = {node for node in (end.a.producer, end.b.producer) if node and _is_opened(node, opened)}
@@ -92,9 +88,17 @@ class SegmentChecks:
                 continue
             if fault := self._settle(segment):
                 return self._located(fault)
-            decided.update(choices if self.passed and self.passed[-1].segment.end is end else ())
+            if self.passed and self.passed[-1].segment.end is end:
+                decided |= choices
         unresolved = (each for suspects in self._suspects.values() for each in suspects if not each.resolved)
         return next((suspect.first for suspect in unresolved), None)
+
+    def _ends(self) -> list[Link]:
+        """Return the tensors at which segments end, in running order."""
+        a, b = self.pair.a.flow, self.pair.b.flow
+        at_outputs = {(link.a, link.b) for link in self.outputs}
+        inner = [k for k in self.matches if (k.a, k.b) not in at_outputs and (k.a in a.producer or k.b in b.producer)]
+        return sorted([*inner, *self.outputs], key=lambda link: a.position(link.a))
 
     def _may_cut_at(self, link: Link) -> bool:
         """A guard against zero belongs in one segment with the operator that it guards.
