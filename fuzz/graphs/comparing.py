@@ -30,7 +30,7 @@ _QUANTIZING = name_set("QuantizeLinear QLinearConv QLinearMatMul")
 # TFLite prescribes the scales of these results, and those scales end one step below 1.
 _LARGEST_QUANTIZED = {"Softmax": 255 / 256, "Sigmoid": 255 / 256, "Tanh": 127 / 128}
 _INT16_STEPS = 8  # LiteRT's 16-bit kernels interpolate in tables, and are off by several steps
-_TABLE_CORNER = 128  # steps
+_TABLE_CORNER = 37  # steps of the input: a quarter of the table's spacing, times GELU's largest slope
 
 
 def _error(got: Array, want: Array) -> Array:
@@ -59,8 +59,9 @@ def difference(got: Array, want: Array) -> str | None:
 def _int16_steps(runs: list[Array], op: Op | None) -> int:
     """By how many steps LiteRT's kernel may miss a 16-bit result."""
     # Its table has an entry for every 128 inputs, and interpolating cuts the corner where the result saturates.
-    if op is not None and op.type == "GELU" and any((y > np.iinfo(np.int16).max - _TABLE_CORNER).any() for y in runs):
-        return _TABLE_CORNER
+    if op is not None and op.type == "GELU" and (x := op.inputs[0]) and x.quant and (result := op.outputs[0].quant):
+        corner = int(_TABLE_CORNER * x.quant.step / result.step)
+        return _INT16_STEPS + corner * any((y > np.iinfo(np.int16).max - corner).any() for y in runs)
     if op is None or op.type != "RESIZE_BILINEAR":
         return _INT16_STEPS
     # It holds the distance between two positions in 10 bits, and that error adds up along each side.
