@@ -183,3 +183,19 @@ def test_a_nearest_resize_with_aligned_corners_reads_the_same_cells_on_a_long_dy
         y = Resize<mode="nearest", coordinate_transformation_mode="align_corners">(x, , twice) }"""
     source = onnx_file(tmp_path / "m.onnx", text, twice=np.float32([1, 1, 2]))
     check(source, np.arange(3092, dtype=np.float32).reshape(1, 1, -1), tolerance=0)
+
+
+def test_a_sum_far_beyond_its_scale_saturates(tmp_path):
+    text = """(uint8[3,6] x) => (uint8[3,6] y) { d = DequantizeLinear(x, coarse, z) h = HardSigmoid<alpha=1.5>(d)
+        y = QuantizeLinear(h, fine, z) }"""
+    source = onnx_file(tmp_path / "m.onnx", text, coarse=np.float32(0.4714), fine=np.float32(0.0031), z=np.uint8(0))
+    check(source, np.arange(3, 256, 14, dtype=np.uint8)[:18].reshape(3, 6), want=[np.full((3, 6), 255, np.uint8)])
+
+
+def test_an_integer_quotient_of_one_is_rounded_before_it_is_multiplied(tmp_path):
+    x, quotient, y = (tensor(name, (3,), np.int32) for name in ("x", "quotient", "y"))
+    nodes = [
+        Node("DIV", [constant([1], np.int32), x], [quotient]),
+        Node("MUL", [quotient, constant([-6], np.int32)], [y]),
+    ]
+    check(tflite_file(tmp_path / "m.tflite", [x], nodes), np.int32([2, -1, 3]), want=[np.int32([0, 6, 0])])

@@ -46,9 +46,15 @@ def _on_positive_int8(node: Node) -> bool:
 
 
 def _integer_sum(node: Node) -> bool:
-    """Whether ADD or SUB accepts these scales. They scale both inputs down, and cannot scale up by 2**19 or more."""
+    """Whether ADD or SUB accepts these scales. They scale both inputs down, and cannot scale up by 2**19 or more.
+
+    Without XNNPACK, an 8-bit result passes through int16 before it is clipped, and wraps around there.
+    """
     steps = [t.quant.step for t in (*node.inputs, node.output) if t.quant]
-    return per_tensor_quantized(node) and all(step / steps[2] < 2**8 for step in steps[:2])
+    if not per_tensor_quantized(node) or any(step / steps[2] >= 2**8 for step in steps[:2]):
+        return False
+    largest = sum(np.abs(t.quant.range if t.data is None else t.value).max(initial=0) for t in node.inputs if t.quant)
+    return not on_bytes(node) or bool(largest / steps[2] < 2**15 - 2**8)
 
 
 def _integer_product(node: Node) -> bool:

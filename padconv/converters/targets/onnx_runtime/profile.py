@@ -6,6 +6,7 @@ It is the default for ONNX output, and the base of the other ONNX profiles.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from padconv.converters.backends.profile import Profile
 from padconv.converters.ir import op_defs
@@ -122,6 +123,19 @@ def _changes_of_scale(graph: Graph) -> list[Node]:
     ]
 
 
+def _products_of_integer_quotients(graph: Graph, position: int) -> list[Node]:
+    """ONNX Runtime rewrites (1 / x) * y as y / x, also for integers, whose quotient is rounded first."""
+    return [
+        node
+        for node in graph.nodes
+        if node.op == "Mul"
+        and node.output.dtype.kind in "iu"
+        and node.inputs[position].op == "Div"
+        and (quotient := node.inputs[position].producer) is not None
+        and quotient.inputs[0].scalar() == 1
+    ]
+
+
 PROFILE = Profile(
     engine="ONNX Runtime",
     format="onnx",
@@ -145,5 +159,9 @@ PROFILE = Profile(
         Pass("keep constants in subgraphs", _keep_constants_in_subgraphs),
         fusion_barrier("keep requantisations before subgraphs", _requantizations_for_subgraphs),
         fusion_barrier("keep changes of scale", _changes_of_scale),
+        *(
+            fusion_barrier("keep integer quotients", partial(_products_of_integer_quotients, position=at), at)
+            for at in (0, 1)
+        ),
     ),
 )
